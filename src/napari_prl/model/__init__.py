@@ -1,0 +1,1 @@
+"""The two generators, their posterior, their losses and the model file."""

@@ -1,0 +1,25 @@
+"""Box filters over the last two axes, in a few additions and with no loss of precision."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def _running_sum(values: Tensor, size: int, axis: int) -> Tensor:
+    if size == 1:
+        return values
+    half, length = size // 2, values.shape[axis] - size + 1
+    halves = _running_sum(values, half, axis)
+    total = halves.narrow(axis, 0, length) + halves.narrow(axis, half, length)
+    return total + values.narrow(axis, size - 1, length) if size % 2 else total
+
+
+def box_sum(values: Tensor, size: int) -> Tensor:
+    """The sum over the odd `size` x `size` window around each pixel; outside counts as 0."""
+    padded = F.pad(values, (size // 2,) * 4)
+    return _running_sum(_running_sum(padded, size, -1), size, -2)
+
+
+def box_mean(values: Tensor, known: Tensor, size: int) -> Tensor:
+    """The window's mean over the pixels where `known` is 1; `values` is 0 at the others."""
+    return box_sum(values, size) / torch.clamp_min(box_sum(known, size), 1)

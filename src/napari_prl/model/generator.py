@@ -1,0 +1,50 @@
+"""What tiling, measuring and training need of a generator."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from napari_prl.model.posterior import Posterior
+
+
+class Batch(NamedTuple):
+    """Training patches, each (B, H, W). NaN in `noisy` marks a pixel as missing.
+
+    The mean learns from `clean`, whose own noise does no harm if it is independent. The
+    intervals learn from `truth`, which has none: the truth itself, or a plausible draw of it.
+    """
+
+    noisy: Tensor
+    clean: Tensor
+    truth: Tensor
+
+
+class Generator(nn.Module, ABC):
+    """y = x - R(D(x), z)."""
+
+    architecture: Any  # the settings that build this network again
+    margin: int  # pixels of context that a tile needs on each side
+    multiple = 16  # tiles start on multiples of this
+    equivariant: bool  # whether the posterior of a*x + b is a*posterior(x) + b
+    draft = False  # set while a cheaper, rougher posterior will do
+
+    @abstractmethod
+    def forward(self, image: Tensor, joint: bool = True) -> Posterior:
+        """The posterior of (B, H, W) planes; NaN is missing. `joint` adds the loadings."""
+
+    @abstractmethod
+    def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
+        """The training objective. `rng` is a CPU generator."""
+
+    @abstractmethod
+    def widen(self, factor: float) -> None:
+        """Multiply the width of every interval by `factor`."""
+
+    def calibrate(self, held_out: Batch) -> None:
+        """Fit what `loss` leaves open of the posterior, if anything."""
+
+    def hidden_filters(self) -> list[nn.Parameter]:
+        """The inner convolution weights, which suit an orthogonalising optimiser."""
+        return []

@@ -1,0 +1,108 @@
+"""Scoring rules for a posterior's mean, its quantiles and its correlation."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from napari_prl.model.fields import correlation, covariance_with_sum
+from napari_prl.model.generator import Batch
+from napari_prl.model.posterior import Posterior
+
+_SCORES = (-3.5, -2.6, -1.96, -1.3, -0.67, 0.67, 1.3, 1.96, 2.6, 3.5)
+_WINDOW_SIDES = ((1, 4), (2, 14), (8, 56))  # one window shape is drawn from each range
+_CLEAREST = 25
+_BEST_RATIO = 0.005  # gains past 23 dB count for little, so that flat patches do not rule
+
+Windows = list[tuple[Tensor, Tensor]]
+
+
+def draw_windows(patches: Tensor, rng: torch.Generator) -> Windows:
+    """Random grids of windows, as 0/1 matrices of which rows, and columns, share one."""
+
+    def grid(length: int, least: int, most: int) -> Tensor:
+        size, shift = torch.rand(2, generator=rng)
+        side = (least * (most / least) ** size).round()
+        window = (torch.arange(length) + (shift * side).floor()).div(side).floor()
+        return (window[:, None] == window).to(patches)
+
+    height, width = patches.shape[-2:]
+    return [(grid(height, *sides), grid(width, *sides)) for sides in _WINDOW_SIDES]
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum((-2, -1), keepdim=True)
+
+
+def mean_loss(error: Tensor, noise: Tensor, sd: Tensor, count: Tensor) -> Tensor:
+    """Log squared error against the input's, and a pull toward keeping the total: (B, 1, 1)."""
+
+    def log_ratio(weight: Tensor | float) -> Tensor:
+        ratio = _total(error.square() * weight) / (_total(noise.square() * weight) + 1e-20)
+        return (ratio + _BEST_RATIO).log()
+
+    # The total of the input is the best guess of the truth's, unless the detector biases it.
+    unbiased = _total(noise).square() < 9 * _total(noise.square())
+    lost = _total(error - noise).abs() * unbiased / (count * _total(noise.square()) + 1e-20).sqrt()
+    # Weighing by 1 / SD makes dim regions count beside bright ones.
+    return 0.6 * log_ratio(1.0) + 0.4 * log_ratio(1 / sd) + lost
+
+
+def quantile_loss(error: Tensor, offsets: Tensor, scores: Tensor, sd: Tensor) -> Tensor:
+    """Each pixel's pinball loss of `offsets` (B, scores, H, W), in units of its `sd`."""
+    scores = scores[:, None, None]
+    level = torch.special.ndtr(scores)
+    density = (-scores.square() / 2).exp() / math.sqrt(2 * math.pi)
+    balance = 1 / density.clamp_min(0.01)  # weighs the tails up to the centre
+    miss = error[:, None] - offsets
+    pinball = torch.maximum(level * miss, (level - 1) * miss) * balance
+    # The logarithm has no gradient, but without it a wider posterior would validate better.
+    return pinball.mean(1) / sd + (balance * density).mean() * sd.log()
+
+
+def window_loss(error: Tensor, weighted: Tensor, windows: Windows) -> Tensor:
+    """Gaussian likelihood of the error's sum over each window.
+
+    `weighted` (B, FIELDS, H, W) is SD times loadings.
+    """
+
+    def between(length: int) -> Tensor:
+        index = torch.arange(length, device=error.device)
+        return correlation(index[:, None] - index)
+
+    down, across = between(error.shape[-2]), between(error.shape[-1])
+    total = error.new_zeros(())
+    for rows, columns in windows:
+        shares = covariance_with_sum(weighted, down * rows, across * columns)
+        variance = (rows @ shares @ columns).clamp_min(0) + 1e-12
+        squared = (rows @ error @ columns).square() / variance
+        # Linear in the error past 4 SD, so that one outlier cannot take over a step.
+        fit = torch.where(squared < 16, squared, 8 * squared.clamp_min(16).sqrt() - 16)
+        total = total + (fit + variance.log()).mean() / 2
+    return total / len(windows)
+
+
+def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tensor:
+    """The three scores together. Each trains its own part: mean, slopes, loadings."""
+    with torch.autocast(batch.noisy.device.type, enabled=False):
+        known = ~batch.noisy.isnan()
+        count = _total(known).clamp_min(1)
+        noise = torch.where(known, batch.clean - batch.noisy, 0)
+        scale = (_total(noise.square()) / count).sqrt().clamp_min(1e-12)
+        scaled = Posterior(posterior.mean, posterior.slopes / scale[:, None], posterior.loadings)
+        with torch.no_grad():
+            sd = (scaled.variance() + 1e-8).sqrt()
+            miss = torch.where(known, batch.truth - posterior.mean, 0) / scale
+
+        error = torch.where(known, batch.clean - posterior.mean, 0) / scale
+        # A patch's gradient grows with its contrast over its noise; one bead must not rule a step.
+        level = _total(batch.clean.nan_to_num() * known) / count
+        contrast = (
+            _total(torch.where(known, batch.clean - level, 0).square()) / count
+        ).sqrt() / scale
+        say = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
+        point = (say * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
+        scores = torch.tensor(_SCORES, device=miss.device)
+        marginal = (known * quantile_loss(miss, scaled.offsets(scores), scores, sd + 0.003)).mean()
+        joint = window_loss(miss, (known * (sd + 0.001))[:, None] * posterior.loadings, windows)
+        return point + 0.3 * marginal + 0.15 * joint

@@ -1,0 +1,86 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import napari_prl
+from napari_prl.model.paper import PaperArchitecture, PaperPRL
+
+VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return napari_prl.load_model().save(tmp_path / "mine.safetensors")
+
+
+def test_a_saved_model_gives_the_same_result(saved, noisy):
+    model, default = napari_prl.load_model(saved), napari_prl.load_model()
+    assert (model.name, model.provenance, model.digest) == (
+        default.name,
+        default.provenance,
+        default.digest,
+    )
+    np.testing.assert_array_equal(
+        napari_prl.run(noisy, model=str(saved)).upper, napari_prl.run(noisy).upper
+    )
+
+
+def test_a_version_1_file_still_gives_its_result():
+    """The file is a tiny network of random weights. Never rewrite it, or these numbers."""
+    model = napari_prl.load_model(VERSION_1)
+    result = napari_prl.run(np.arange(400.0).reshape(20, 20) ** 2 % 37, model=model)
+    assert model.report.after.calibration == {0.95: 0.94}
+    assert [float(m[7, 9]) for m in result.maps().values()] == pytest.approx(
+        [4.0997, 5.251, 0.0, 8.3224], rel=1e-3
+    )
+
+
+def test_saving_never_replaces_silently(saved):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        napari_prl.load_model().save(saved)
+
+
+def rewrite_header(path, **changes):
+    with safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["napari_prl"]) | changes
+    weights = {name: value.clone() for name, value in load_file(path).items()}
+    save_file(weights, path, {"napari_prl": json.dumps(header)})
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a model file was unpickled",)
+
+
+DAMAGE = {
+    "truncated": lambda p: p.write_bytes(p.read_bytes()[:100_000]),
+    "is not a safetensors": lambda p: p.write_text("hello, this is text"),
+    "pickled": lambda p: p.write_bytes(pickle.dumps(Trap())),
+    "a folder": lambda p: (p.unlink(), p.mkdir()),
+    "version 2.*Upgrade": lambda p: rewrite_header(p, format_version=2),
+    "does not hold": lambda p: save_file({"w": torch.zeros(1)}, p),
+    "a napari-prl model": lambda p: rewrite_header(
+        p, architecture={"generator": "calibrated", "widths": [10**6], "blocks": [1]}
+    ),
+    "no model": lambda p: p.unlink(),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_bad_file_is_named_with_its_cause(saved, cause):
+    DAMAGE[cause](saved)
+    with pytest.raises((ValueError, OSError), match=cause) as caught:
+        napari_prl.load_model(saved)
+    assert saved.name in str(caught.value)
+
+
+def test_an_uncalibrated_paper_model_cannot_be_saved(tmp_path):
+    model = napari_prl.Model(PaperPRL(PaperArchitecture(scale=2, shift=0.5)), "raw")
+    with pytest.raises(ValueError, match="never calibrated"):
+        model.save(tmp_path / "raw.safetensors")
