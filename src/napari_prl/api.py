@@ -1,0 +1,154 @@
+"""The public functions: `run`, `finetune` and `evaluate`."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_prl.inference.engine import Engine
+from napari_prl.inference.patch import normal_score
+from napari_prl.model.file import Model
+from napari_prl.model.library import ModelLike
+from napari_prl.model.report import Report
+from napari_prl.progress import Progress, drain
+from napari_prl.result import Result
+from napari_prl.sources import as_images, in_memory, is_dask, one_image
+
+if TYPE_CHECKING:
+    from napari_prl.learn.pairs import Pairs
+
+_EAGER_PIXELS = 2**24
+
+
+def run(
+    image: Any,
+    model: ModelLike = "default",
+    level: float = 0.95,
+    axes: str | None = None,
+    device: str = "auto",
+    tile: int | None = None,
+    *,
+    series: int | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Denoise an image plane by plane, and say how far to trust each pixel.
+
+    Parameters
+    ----------
+    image : NumPy, dask, zarr or xarray array, or path
+        Any real dtype and any number of axes, in any gain and offset. A dask array gives lazy
+        maps. A file or zarr array past 16 megapixels is denoised when a map is first used, so
+        that `Result.save` can stream it.
+    model : "default", the name of a model saved in napari, a path, or a Model
+    level : float
+        The credible level of `lower` and `upper`.
+    axes : str, optional
+        A letter for each axis, such as "TYXC". By default a file's own; for an array the last
+        two are Y and X, unless the last has length 3 or 4, which is colour.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"
+    tile : int, optional
+        The side of a tile in pixels. Working memory follows it.
+    series : int, optional
+        One series or scene of a file. By default all, along a new first axis if there are several.
+    progress : bool or function of (done, total), optional
+        By default a bar shows if there is a terminal.
+    """
+    normal_score(level)
+    source = one_image(as_images(image, axes), series)
+    if eager := in_memory(source.pixels):
+        # Later intervals and measurements must not follow changes to the caller's array.
+        source = replace(source, pixels=source.pixels.copy())
+    result = Result(source, Engine(model, device, tile), level, progress)
+    if eager or (result.layout.size <= _EAGER_PIXELS and not is_dask(source.pixels)):
+        result.maps()
+    return result
+
+
+def _pairs(noisy: Any, clean: Any, axes: str | None) -> "Pairs":
+    from napari_prl.learn.pairs import Pairs, find_pairs
+
+    if isinstance(noisy, Pairs):
+        return noisy
+    pairs = find_pairs(noisy, clean, axes)
+    if pairs.unmatched:
+        left = ", ".join(map(str, pairs.unmatched))
+        warnings.warn(f"Left out, with no partner: {left}", stacklevel=3)
+    return pairs
+
+
+def finetune(
+    noisy: Any,
+    clean: Any = None,
+    seconds: float | None = None,
+    *,
+    steps: int | None = None,
+    model: ModelLike = "default",
+    name: str = "fine-tuned",
+    axes: str | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: Progress = None,
+) -> Model:
+    """Adapt a model to one microscope. `model.report` has held-out scores before and after.
+
+    The weights come back unchanged if training did not improve on them.
+
+    Parameters
+    ----------
+    noisy, clean : arrays, lists of arrays or paths, files, or two folders matched by name
+        Gain, offset and drift are fitted for each pair. Without `clean`, `noisy` holds
+        repeated frames of a still specimen.
+    seconds, steps : optional
+        The budget; 120 seconds if neither is given. With `steps` alone a run is repeatable.
+    model : the model to start from
+    checkpoint : path, optional
+        Training state is kept in a hidden file beside this path, so that the same call
+        carries on after a crash.
+    """
+    from napari_prl.learn.finetuning import FineTuning
+
+    began = time.perf_counter()
+    seconds = 120 if seconds is None and steps is None else seconds
+    if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
+        raise ValueError(f"seconds is {seconds!r}; expected a positive number, such as 120.")
+    if steps is not None and not (isinstance(steps, Integral) and steps > 0):
+        raise ValueError(f"steps is {steps!r}; expected a positive whole number, such as 1000.")
+    tuning = FineTuning(_pairs(noisy, clean, axes), Engine(model, device), seed)
+    for _ in tuning.prepare():
+        pass
+    state = None if checkpoint is None else tuning.checkpoint(Path(checkpoint))
+
+    def shares() -> Iterator[float]:
+        spent = 0.0
+        for step in tuning.train(seconds, steps, state, used=time.perf_counter() - began):
+            yield step.spent - spent
+            spent = step.spent
+
+    drain(shares(), 1, "Fine-tuning", progress)
+    tuned = tuning.finish(name)
+    if state is not None:
+        state.unlink(missing_ok=True)
+    return tuned
+
+
+def evaluate(
+    noisy: Any,
+    clean: Any = None,
+    model: ModelLike = "default",
+    *,
+    axes: str | None = None,
+    device: str = "auto",
+) -> Report:
+    """PSNR, SSIM and coverage of a model on pairs, which are given as to `finetune`.
+
+    `report.plot(path)` draws actual against nominal coverage.
+    """
+    from napari_prl.learn.finetuning import evaluate_pairs
+
+    return evaluate_pairs(_pairs(noisy, clean, axes), Engine(model, device))

@@ -1,0 +1,1 @@
+"""Running a generator over arrays: axes, planes, tiles and devices."""

@@ -1,0 +1,43 @@
+"""Choosing where the network runs."""
+
+import re
+
+import torch
+
+_REMEDY = "Use device='cpu', or install the right build from https://pytorch.org/get-started."
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """The device for "auto" (CUDA, else Apple MPS, else the CPU), "cpu", "cuda[:N]" or "mps"."""
+    name = str(name)
+    if name == "auto":
+        return torch.device(available_devices()[0])
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
+        raise ValueError(f"device is {name!r}; expected 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.")
+    device = torch.device(name)
+    if device.type == "cuda" and not torch.backends.cuda.is_built():
+        raise ValueError(
+            f"device is {name!r}, but torch {torch.__version__} is a CPU-only build without "
+            f"CUDA. {_REMEDY}"
+        )
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"device is {name!r}, but torch sees {torch.cuda.device_count()} CUDA devices. "
+            f"Check the driver with nvidia-smi. {_REMEDY}"
+        )
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ValueError(f"device is 'mps', which needs a Mac with Apple silicon. {_REMEDY}")
+    return device
+
+
+def available_devices() -> list[str]:
+    """The kinds of device that work here, fastest first."""
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [*(name for name, there in found.items() if there), "cpu"]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for this; MPS and the CPU say it in words."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )

@@ -1,0 +1,96 @@
+"""What a whole plane says about its detector: a floor, saturation, and an empty border.
+
+Tiles are surveyed one by one and the surveys are combined, so the answer does not depend on
+the tiling.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_prl.inference.tiles import Box
+
+_FULL_SCALES = frozenset(2.0**bits - 1 for bits in (8, 10, 12, 14, 15, 16))
+
+
+def as_float(pixels: NDArray[Any]) -> NDArray[np.float64]:
+    """A float64 copy, with NaN for masked and infinite pixels."""
+    values = np.array(pixels, np.float64, order="C")
+    if pixels.dtype.kind == "f":
+        values[np.isinf(values)] = np.nan
+    if np.ma.isMaskedArray(pixels):
+        values[np.ma.getmaskarray(pixels)] = np.nan
+    return values
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`floor` and `ceiling` are values at which pixels pile up, or infinite if none do.
+
+    Outside `content` lie whole rows and columns at the floor, as registration leaves them.
+    """
+
+    floor: float
+    ceiling: float
+    content: Box
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One tile's lowest value, where it occurs, and how often its two highest values do."""
+
+    box: Box
+    low: float
+    low_in_rows: NDArray[np.intp]
+    low_in_columns: NDArray[np.intp]
+    highest: dict[float, int]
+
+
+def survey(pixels: NDArray[Any], box: Box) -> Survey:
+    """Survey the (Y, X) pixels of one tile."""
+    values = as_float(pixels)
+    low = float(np.fmin.reduce(values, None, initial=np.inf))
+    at_low, highest = values == low, {}
+    for _ in range(2):
+        high = float(np.fmax.reduce(values, None, initial=-np.inf))
+        at_high = values == high
+        highest[high] = int(np.count_nonzero(at_high))
+        values[at_high] = np.nan
+    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest)
+
+
+def _first_line(filled: NDArray[np.intp]) -> int:
+    """Where the content starts, given how many pixels of each line lie above the floor.
+
+    A dark field also has empty lines, but there the next lines are nearly empty too.
+    """
+    first = int(np.argmax(filled > 0))
+    return first if filled[first : first + 4].min() >= 12 else 0
+
+
+def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
+    """The limits of a plane, from the surveys of tiles that cover it."""
+    surveys, (height, width) = list(surveys), shape
+    low = min(tile.low for tile in surveys)
+    rows, columns = np.full(height, width), np.full(width, height)
+    counts = Counter[float]()
+    for tile in surveys:
+        counts.update(tile.highest)
+        if tile.low == low:
+            rows[tile.box.slices[0]] -= tile.low_in_rows
+            columns[tile.box.slices[1]] -= tile.low_in_columns
+    high, below = sorted([*counts, -math.inf], reverse=True)[:2]
+    if not high > low:
+        return Limits(-math.inf, math.inf, Box(0, 0, 0, 0))
+
+    # A histogram thins out toward its top, unless the top is the detector's.
+    clipped = high in _FULL_SCALES or counts[high] >= 2 * counts[below] + 8
+    piled = height * width - rows.sum() >= max(4, 0.001 * height * width)
+    top, left, bottom, right = map(_first_line, (rows, columns, rows[::-1], columns[::-1]))
+    content = Box(top, left, height - bottom, width - right) if piled else Box(0, 0, *shape)
+    return Limits(low if piled else -math.inf, high if clipped else math.inf, content)
