@@ -1,0 +1,1 @@
+"""Profiles, peaks and regions, with intervals from the joint posterior."""
