@@ -1,0 +1,145 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from typer.testing import CliRunner
+
+import napari_prl
+from napari_prl.cli import app
+from napari_prl.inference.engine import Engine
+from napari_prl.learn import finetuning
+from napari_prl.learn.pairs import find_pairs
+from napari_prl.specimens import specimen
+
+
+def rippled(truth, rng):
+    y, x = np.indices(truth.shape)
+    return rng.poisson(truth) + 4 * np.sin(0.9 * x + 0.4 * y + rng.uniform(0, 7))
+
+
+@pytest.fixture(scope="module")
+def truths():
+    return [
+        2 + 20 * specimen(np.random.default_rng([4, n]), 128 + 16 * n, psf=1.5) for n in range(4)
+    ]
+
+
+def test_an_unknown_detector_is_learned_from_noisy_references(truths, truth, rng, tmp_path):
+    digest = napari_prl.load_model().digest
+    references = [rng.poisson(8 * t) for t in truths]
+    model = napari_prl.finetune([rippled(t, rng) for t in truths], references, steps=150)
+    report = model.report
+    assert report.improved
+    assert report.after.psnr > report.before.psnr + 3
+    assert sum(pair.held_out for pair in report.pairs) == 1
+    assert [pair.gain for pair in report.pairs] == pytest.approx([1 / 8] * 4, rel=0.05)
+
+    reopened = napari_prl.load_model(model.save(tmp_path / "mine.safetensors"))
+    assert reopened.report == report
+    assert reopened.provenance[-1]["steps"] == 150
+    result = napari_prl.run(rippled(truth, rng), model=reopened)
+    assert 0.9 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.985
+    assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
+
+
+def test_training_that_does_harm_hands_back_the_start(noisy, truth, monkeypatch):
+    monkeypatch.setattr(finetuning, "_RATE", 0.1)
+    model = napari_prl.finetune(noisy, truth, steps=4)
+    assert not model.report.improved
+    assert "Nothing was gained" in str(model.report)
+    assert model.digest == napari_prl.load_model().digest
+
+
+def test_one_image_is_split_into_areas_that_do_not_overlap(noisy, truth):
+    tuning = finetuning.FineTuning(find_pairs(noisy, truth), Engine())
+    list(tuning.prepare())
+    parts = [*tuning._training, *tuning._choosing, *tuning._testing]
+    assert sum(part.layers[0].size for part in parts) == noisy.size
+    assert not any(
+        np.shares_memory(a.layers, b.layers) for a, b in itertools.combinations(parts, 2)
+    )
+
+
+def test_a_crashed_run_carries_on(noisy, truth, tmp_path):
+    def crash(done, total):
+        if done > 0.7:
+            raise KeyboardInterrupt
+
+    target, seen = tmp_path / "mine.safetensors", []
+    with pytest.raises(KeyboardInterrupt):
+        napari_prl.finetune(noisy, truth, steps=6, checkpoint=target, progress=crash)
+    napari_prl.finetune(
+        noisy, truth, steps=6, checkpoint=target, progress=lambda done, _: seen.append(done)
+    )
+    assert seen == pytest.approx([5 / 6, 1])
+    assert not list(tmp_path.glob(".*checkpoint"))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_evaluate_reports_the_coverage_of_the_truth_from_a_noisy_reference(truth, rng, nested):
+    frames = rng.poisson(truth, (9, *truth.shape))
+    report = napari_prl.evaluate(frames[0], frames[not nested :].mean(0))
+    result = napari_prl.run(frames[0])
+    actual = np.mean((result.lower <= truth) & (truth <= result.upper))
+    assert report.coverage == pytest.approx(actual, abs=0.02)
+    assert report.after.reference_coverage < actual - 0.1
+
+
+def test_evaluate_agrees_with_scikit_image(noisy, truth):
+    from skimage import metrics
+
+    report, mean = napari_prl.evaluate(noisy, truth), napari_prl.run(noisy).mean
+    fit = report.pairs[0]
+    reference = fit.gain * truth + fit.offset
+    span, low = np.ptp(reference), reference.min()
+    assert report.psnr == pytest.approx(
+        metrics.peak_signal_noise_ratio(reference, mean, data_range=span), abs=0.01
+    )
+    options = {"data_range": span, "gaussian_weights": True, "use_sample_covariance": False}
+    assert report.ssim == pytest.approx(
+        metrics.structural_similarity(reference - low, mean - low, **options), abs=1e-3
+    )
+
+
+def test_the_commands_from_two_folders(truths, rng, tmp_path):
+    for folder in ("low", "high"):
+        (tmp_path / folder).mkdir()
+    for name, truth in zip("ab", truths, strict=False):
+        tifffile.imwrite(tmp_path / "low" / f"{name}_noisy.tif", rippled(truth, rng))
+        tifffile.imwrite(tmp_path / "high" / f"{name}_gt.TIF", truth)
+    tifffile.imwrite(tmp_path / "low" / "lonely.tif", truths[0])
+    folders, model = (
+        [str(tmp_path / "low"), str(tmp_path / "high")],
+        str(tmp_path / "mine.safetensors"),
+    )
+
+    done = CliRunner().invoke(app, ["finetune", *folders, "-o", model, "--steps", "5"])
+    assert done.exit_code == 0, done.exception
+    for words in ("a_noisy.tif + a_gt.TIF", "No partner", "lonely.tif", "before", "gain"):
+        assert words in done.output
+    assert isinstance(
+        CliRunner().invoke(app, ["finetune", *folders, "-o", model]).exception, FileExistsError
+    )
+    done = CliRunner().invoke(
+        app, ["evaluate", *folders, "--model", model, "--plot", str(tmp_path / "c.svg")]
+    )
+    assert "PSNR" in done.output
+    assert "Nominal level" in (tmp_path / "c.svg").read_text(encoding="utf-8")
+    with pytest.warns(UserWarning, match="lonely.tif"):
+        napari_prl.evaluate(*folders)
+
+
+def test_a_script_with_no_main_guard(noisy, truth, tmp_path):
+    np.save(tmp_path / "pair.npy", [noisy, truth])
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, numpy, napari_prl\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "print(napari_prl.finetune(*numpy.load('pair.npy'), steps=2).report)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.count("PSNR, dB") == 1

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import tifffile
+from scipy import ndimage
+
+from napari_prl.learn.matching import match_folders
+from napari_prl.learn.pairs import aligned_planes, find_pairs
+from napari_prl.specimens import specimen
+
+
+def aligned(noisy, clean=None):
+    return [pair for _, pair in aligned_planes(find_pairs(noisy, clean))]
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (2, -1), (-1.4, 0.5)])
+def test_gain_offset_and_drift_are_found(noisy, truth, rng, shift):
+    elsewhere = ndimage.shift(truth, np.negative(shift), order=5, mode="nearest")
+    (pair,) = aligned(2 * noisy + 100, 0.6 * rng.poisson(8 * elsewhere) + 30)
+    assert pair.fit.shift == pytest.approx(shift, abs=0.15)
+    assert pair.fit.gain == pytest.approx(2 / 4.8, rel=0.02)
+    assert pair.fit.offset == pytest.approx(100 - 30 * 2 / 4.8, abs=0.6)
+    assert pair.share == pytest.approx(1 / 9, abs=0.04)
+
+
+def test_a_reference_that_includes_the_frame_is_recognised(truth, rng):
+    frames = rng.poisson(truth, (8, *truth.shape))
+    assert aligned(frames[0], frames.mean(0))[0].share < 0.015
+
+
+def test_wrong_pairs_are_refused_with_the_cause(noisy, truth):
+    other = specimen(np.random.default_rng([4, 1]), 192)
+    for pair, cause in [
+        ((truth, noisy), "swapped"),
+        ((noisy, noisy), "identical"),
+        ((noisy, 3.0 * noisy + 7), "identical"),
+        ((noisy, other), "unrelated"),
+        ((noisy, 0 * truth), "blank"),
+        (
+            ([noisy, noisy], [truth, truth[:, :190]]),
+            r"clean\[1\] is 192 x 190 but noisy\[1\] is 192 x 192",
+        ),
+        (([noisy, noisy], [truth]), "2 noisy and 1 clean"),
+        ((noisy[:20], truth[:20]), "at least 64"),
+        ((noisy, None), "single frame"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            aligned(*pair)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_repeated_frames_are_paired_with_the_mean_of_the_others(truth, rng, count):
+    frames = [rng.poisson(np.roll(truth, t // 2 + (t == 1), 1) * 0.95**t) for t in range(count)]
+    pairs = aligned(np.stack(frames))
+    assert len(pairs) == count
+    assert [pair.share for pair in pairs] == pytest.approx([1 / count] * count, abs=0.06)
+    assert len(aligned(frames)) == count
+
+
+def test_one_clean_image_serves_many_frames_and_they_count_as_one_specimen(truth, rng):
+    pairs = find_pairs(rng.poisson(truth, (2, *truth.shape)), truth)
+    assert [specimen for specimen, _ in aligned_planes(pairs)] == [0, 0]
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def test_folders_are_matched_by_name(tmp_path):
+    touch(
+        tmp_path / "low",
+        "a_noisy.tif",
+        "b.tif",
+        "cell 01.png",
+        "cell 10.png",
+        "lonely.tif",
+        "._b.tif",
+        "notes.txt",
+    )
+    touch(tmp_path / "low" / "high", "a_gt.tif", "b.TIF", "cell_1_avg.tif", "cell_10_avg.tif")
+    matching = match_folders(tmp_path / "low", tmp_path / "low" / "high")
+    assert [(noisy.name, clean.name) for noisy, clean in matching.pairs] == [
+        ("a_noisy.tif", "a_gt.tif"),
+        ("b.tif", "b.TIF"),
+        ("cell 01.png", "cell_1_avg.tif"),
+        ("cell 10.png", "cell_10_avg.tif"),
+    ]
+    assert [path.name for path in matching.unmatched] == ["lonely.tif"]
+
+
+def test_an_ambiguous_match_is_refused(tmp_path):
+    touch(tmp_path, "low/a_raw.tif", "high/a_gt.tif", "high/a_avg.tif")
+    with pytest.raises(ValueError, match="Cannot tell.*a_avg.tif"):
+        match_folders(tmp_path / "low", tmp_path / "high")
+
+
+def test_a_folder_of_single_frames_is_one_series_of_repeats(tmp_path, truth, rng):
+    for index in range(2):
+        tifffile.imwrite(tmp_path / f"frame{index}.tif", rng.poisson(truth).astype("u2"))
+    assert len(aligned(tmp_path)) == 2

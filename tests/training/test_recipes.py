@@ -1,0 +1,90 @@
+import subprocess
+import sys
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+
+import napari_prl
+from benchmarks.tables import tables
+from napari_prl.specimens import specimen
+from training import corpus
+from training.detector import detect
+from training.paper import train_paper
+from training.pretrain import pretrain
+from training.specialise import specialise
+from training.study_weights import load_study_weights
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    """A data folder in miniature."""
+    folder = tmp_path_factory.mktemp("data")
+    for name, count, side in (("train400", 20, 150), ("micrographs", 20, 150), ("set12", 1, 48)):
+        (folder / name).mkdir()
+        for index in range(1, count + 1):
+            image = specimen(np.random.default_rng([5, index]), side).clip(0, 1)
+            iio.imwrite(folder / name / f"{index:02}.png", (255 * image).astype("u1"))
+    return folder
+
+
+def test_validation_files_are_never_trained_on(pictures):
+    train, validation = (
+        set(corpus._files(pictures / "train400", s)) for s in ("train", "validation")
+    )
+    assert validation
+    assert not train & validation
+    assert len(train | validation) == 20
+
+
+def test_the_detector_is_noisy_and_nearly_unbiased():
+    truth = np.full((64, 64), 30, np.float32)
+    pairs = [detect(np.random.default_rng(seed), truth) for seed in range(200)]
+    assert min(np.std(x - y) for x, y in pairs) > 1
+    assert np.median([abs(np.mean(x - y)) for x, y in pairs]) < 0.2
+
+
+def test_pretraining_from_scratch_then_a_level_then_the_tables(pictures, tmp_path, capsys):
+    first, second = tmp_path / "first.safetensors", tmp_path / "second.safetensors"
+    pretrain(pictures, first, steps=3, patch=48, batch=2, specimens=3, mixed=False, compile=False)
+    specialise(pictures, second, "poisson-2", str(first), seconds=0.1, mixed=False)
+    assert [stage["stage"] for stage in napari_prl.load_model(second).provenance] == [
+        "pretraining",
+        "specialising",
+    ]
+    tables(pictures, str(second), ["poisson-2"], ["set12"], tmp_path)
+    assert "PSNR" in capsys.readouterr().out
+    assert iio.imread(tmp_path / "poisson-2.png").std() > 10
+
+
+def test_the_paper_recipe_ends_with_intervals_that_cover(pictures, tmp_path):
+    train_paper(
+        pictures,
+        path := tmp_path / "paper.safetensors",
+        "gaussian-25",
+        steps=2,
+        batch=2,
+        samples=8,
+        mixed=False,
+    )
+    assert 0.9 < napari_prl.load_model(path).provenance[0]["calibrated"]["coverage"] < 0.99
+
+
+def test_the_design_studys_weights_give_the_studys_result(data, noisy, tmp_path):
+    study = data.parent / "prototype"
+    if not study.is_dir():
+        pytest.skip("the design study is absent")
+    np.save(tmp_path / "x.npy", noisy.astype("f4")[None, None])
+    script = (
+        "import sys, numpy, torch, model; from safetensors.torch import load_file\n"
+        "net = model.CalibratedPRL(); net.load_state_dict(load_file('start.safetensors'))\n"
+        "p = net(torch.from_numpy(numpy.load(sys.argv[1])))\n"
+        "numpy.save(sys.argv[1], torch.cat([p.mean, p.variance()], 1)[0].detach())"
+    )
+    subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "x.npy"], cwd=study, check=True)
+    result = napari_prl.run(
+        noisy, napari_prl.Model(load_study_weights(study / "start.safetensors"), "")
+    )
+    np.testing.assert_allclose(
+        [result.mean, result.variance], np.load(tmp_path / "x.npy"), rtol=2e-3
+    )

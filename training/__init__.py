@@ -1,0 +1,1 @@
+"""Recipes for the shipped weights and for the paper's models."""

@@ -1,0 +1,112 @@
+"""Clean training images: photographs, micrographs and simulated specimens."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import imageio.v3 as iio
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+
+from napari_prl.specimens import Image, log_uniform, puncta, specimen
+
+Split = Literal["train", "validation"]
+# Benchmarks draw specimens from other first seeds, so that none of theirs is trained on.
+_SPECIMEN_SEEDS = {"train": 1, "validation": 2}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A clean image on a scale of about 0 to 1, and the SD of the noise left in it."""
+
+    image: Image
+    own_noise: float = 0.0
+
+
+class Shelf:
+    """Images of one kind, to cut patches from."""
+
+    def __init__(self, sources: list[Source], side: int) -> None:
+        self.sources = [source for source in sources if min(source.image.shape) >= side]
+        self.side = side
+        # Less than in proportion to area, so that a few large images do not fill the batches.
+        weights = np.array([source.image.size**0.7 for source in self.sources])
+        self._cumulative = weights.cumsum() / weights.sum()
+
+    def patch(self, rng: np.random.Generator) -> Source:
+        """A random crop, flipped and turned."""
+        source = self.sources[int(np.searchsorted(self._cumulative, rng.random()))]
+        top, left = (rng.integers(length - self.side + 1) for length in source.image.shape)
+        crop = np.rot90(
+            source.image[top : top + self.side, left : left + self.side], rng.integers(4)
+        )
+        return Source(crop[:: rng.choice([-1, 1])], source.own_noise)
+
+
+def _files(folder: Path, split: Split) -> list[Path]:
+    """One file in ten, by the hash of its name, is kept for validation."""
+    files = sorted(folder.glob("*.png"))
+    if not files:
+        raise FileNotFoundError(f"{folder} holds no PNG files; see training/README.md.")
+    return [f for f in files if (zlib.crc32(f.name.encode()) % 10 == 0) == (split == "validation")]
+
+
+def _shrunk(image: Image, scale: float) -> Image:
+    size = [round(length * scale) for length in image.shape]
+    tensor = torch.from_numpy(image)[None, None]
+    return F.interpolate(tensor, size, mode="bicubic", antialias=True)[0, 0].clamp_min(0).numpy()
+
+
+def _own_noise(image: Image) -> float:
+    """The noise SD of the brighter pixels, from the finest diagonal detail."""
+    diagonal = np.abs(np.diff(np.diff(image, axis=0), axis=1)) / 2
+    level = ndimage.uniform_filter(image, 2)[1:, 1:]
+    return float(diagonal[level >= level.mean()].mean() * np.sqrt(np.pi / 2))
+
+
+@cache
+def photographs(data: Path, split: Split) -> list[Source]:
+    """Train400 at the paper's four scales."""
+    images = [iio.imread(f).astype(np.float32) / 255 for f in _files(data / "train400", split)]
+    return [Source(_shrunk(image, scale)) for image in images for scale in (1, 0.9, 0.8, 0.7)]
+
+
+@cache
+def micrographs(data: Path, split: Split) -> list[Source]:
+    """Low-noise micrographs; shrinking them lowers their own noise further."""
+    sources = []
+    for file in _files(data / "micrographs", split):
+        image = iio.imread(file).astype(np.float32)
+        low, high = np.quantile(ndimage.uniform_filter(image, 3)[::3, ::3], [0.002, 0.999])
+        image = ((image - low) / (high - low)).astype(np.float32)
+        noise = _own_noise(image)
+        sources += [Source(_shrunk(image, s), noise * s) for s in (1, 0.75, 0.55, 0.4)]
+    return sources
+
+
+@cache
+def specimens(count: int, split: Split) -> list[Source]:
+    """Random mixtures of filaments, puncta and cells."""
+    seed = _SPECIMEN_SEEDS[split]
+    return [Source(specimen(np.random.default_rng([seed, 0, i]))) for i in range(count)]
+
+
+@cache
+def spots(count: int, split: Split) -> list[Source]:
+    """Puncta and beads alone, with little or no haze."""
+    rngs = (np.random.default_rng([_SPECIMEN_SEEDS[split], 1, i]) for i in range(count))
+    return [
+        Source(
+            specimen(
+                rng,
+                structures=(puncta,),
+                psf=log_uniform(rng, 0.6, 2.2),
+                haze=0.0 if rng.random() < 0.6 else log_uniform(rng, 0.01, 0.5),
+            )
+        )
+        for rng in rngs
+    ]

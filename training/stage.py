@@ -1,0 +1,62 @@
+"""Run one stage of a recipe: validation on held-out patches, a log, and the provenance."""
+
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+
+from napari_prl.learn.loop import Batches, Scores, Trainer
+from napari_prl.model import losses
+from napari_prl.model.generator import Batch, Generator
+
+
+def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
+    """Fixed validation batches."""
+    drawn = (batches(np.random.default_rng([99, number])) for number in range(count))
+    return [Batch(*(part.to(device) for part in batch)) for batch in drawn]
+
+
+def validate(network: Generator, batches: list[Batch]) -> Scores:
+    """The posterior's loss, the gain over the input in dB, and the coverage at 95%."""
+    rng, rows = torch.Generator().manual_seed(0), []
+    for batch in batches:
+        posterior = network(batch.noisy)
+        loss = losses.posterior_loss(posterior, batch, losses.draw_windows(batch.noisy, rng))
+        error = batch.clean - posterior.mean + 0 * batch.noisy  # NaN where nothing was observed
+        before, after = (e.square().nanmean((1, 2)) for e in (batch.clean - batch.noisy, error))
+        scores = torch.tensor(stats.norm.interval(0.95)).to(error)
+        lower, upper = posterior.offsets(scores).unbind(1)
+        inside = ((lower <= error) & (error <= upper)).sum() / error.isfinite().sum()
+        gain = (10 * (before / after).log10()).clamp(-25, 25).nanmean()
+        rows.append([float(loss), float(gain), float(inside)])
+    return dict(zip(("loss", "gain_db", "coverage"), np.mean(rows, 0).tolist(), strict=True))
+
+
+def run_stage(name: str, trainer: Trainer, **details: Any) -> dict[str, Any]:
+    """Train to the end of the budget, keep the best weights, and return the stage's record."""
+    for step in trainer.run():
+        if step.scores:
+            scores = ", ".join(f"{key} {value:.4f}" for key, value in step.scores.items())
+            print(f"{name}: step {step.step}, {step.seconds:.0f} s, {scores}", flush=True)
+    trainer.network.load_state_dict(trainer.best)
+    trainer.network.eval()
+    hardware = f"{torch.get_num_threads()} {platform.machine()} CPU threads"
+    if trainer.device.type == "cuda":
+        hardware = torch.cuda.get_device_name(trainer.device)
+    return {
+        "stage": name,
+        "steps": trainer.step,
+        "seconds": round(trainer.seconds),
+        "hardware": hardware,
+        "recipe": trainer.recipe.model_dump(exclude_defaults=True),
+        "validation": min(trainer.history, key=lambda scores: scores["loss"]),
+        **details,
+    }
+
+
+def checkpoint_beside(output: Path) -> Path:
+    """Where a stage keeps its state. Running the same command again resumes from it."""
+    return output.with_suffix(".checkpoint")
