@@ -1,0 +1,146 @@
+"""From a posterior to files: atomic, streamed, and with their provenance."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_prl import __version__
+from napari_prl.files import atomic
+from napari_prl.inference.axes import Plane
+from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
+from napari_prl.inference.patch import Map
+from napari_prl.inference.tiles import Box
+from napari_prl.io.image import Image
+from napari_prl.io.ome_layout import OmeLayout
+from napari_prl.model.file import Model
+
+if TYPE_CHECKING:
+    from napari_prl.io.write_zarr import ZarrMaps
+
+Targets = Mapping[Path, Sequence[str]]  # each file, and the maps that go into it
+_SAMPLED_BYTES = 2**20
+
+
+def _fingerprint(path: Path) -> str:
+    """Tells a changed input from its earlier self, from its size and its two ends."""
+    files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
+    digest = hashlib.sha256(str([file.stat().st_size for file in files]).encode())
+    for file in dict.fromkeys([files[0], files[len(files) // 2], files[-1]]):
+        with file.open("rb") as stream:
+            digest.update(stream.read(_SAMPLED_BYTES))
+            stream.seek(max(stream.tell(), file.stat().st_size - _SAMPLED_BYTES))
+            digest.update(stream.read())
+    return f"sha256:{digest.hexdigest()[:16]}"
+
+
+def provenance(model: Model, level: float, image: Image | None = None) -> dict[str, str]:
+    """What a result records of how it was made."""
+    record = {
+        "model": model.name,
+        "weights": model.digest,
+        "level": str(level),
+        "version": __version__,
+    }
+    if image is not None and image.files:
+        record |= {"source": image.files[0].name, "source_id": _fingerprint(image.files[0])}
+    return record
+
+
+def check_target(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path of no known format, or one that would replace or alter an input."""
+    if path.suffix.lower() not in (".tif", ".tiff", ".zarr"):
+        raise ValueError(f"Cannot tell a format from {path}; end it in .ome.tif or .ome.zarr.")
+    target = path.resolve()
+    for source in (source.resolve() for source in inputs):
+        nested = source in target.parents or target in source.parents
+        if nested or (target.exists() and source.exists() and os.path.samefile(target, source)):
+            raise FileExistsError(
+                f"Writing {path} would change the input {source}. Choose another name."
+            )
+
+
+@contextmanager
+def _writers(
+    image: Image, posterior: ImagePosterior, targets: Targets, record: Mapping[str, str]
+) -> Iterator[list[Any]]:
+    """Writers to hidden drafts, which take their final names only once all are complete."""
+    layout = OmeLayout.of(image)
+    with ExitStack() as drafts, ExitStack() as opened:
+        writers: list[Any] = []
+        for path, maps in targets.items():
+            draft = drafts.enter_context(atomic(path))
+            if path.suffix.lower() == ".zarr":
+                from napari_prl.io.write_zarr import ZarrMaps
+
+                writers.append(ZarrMaps(draft, layout, maps, record, posterior.tiles[0].shape))
+            else:
+                from napari_prl.io.write_tiff import TiffMaps
+
+                writers.append(TiffMaps(draft, layout, maps, record))
+            opened.enter_context(closing(writers[-1]))
+        yield writers
+
+
+def write_tiles(
+    image: Image,
+    posterior: ImagePosterior,
+    tiles: Iterable[TileMaps],
+    targets: Targets,
+    record: Mapping[str, str],
+) -> Iterator[int]:
+    """Write tiles as they come, yielding each one's number of pixels."""
+    with _writers(image, posterior, targets, record) as writers:
+        for plane, tile, maps in tiles:
+            for writer in writers:
+                writer.write(plane, tile.slices, maps)
+            yield tile.area
+
+
+def _write_block(
+    names: Sequence[str], plane: Plane, tile: Box, writers: "list[ZarrMaps]", *blocks: Map
+) -> int:
+    maps = {name: block.reshape(tile.shape) for name, block in zip(names, blocks, strict=True)}
+    for writer in writers:
+        writer.write(plane, tile.slices, maps)
+    return tile.area
+
+
+def write_in_parallel(
+    image: Image,
+    posterior: ImagePosterior,
+    level: float,
+    targets: Targets,
+    record: Mapping[str, str],
+    client: Any = None,
+) -> Iterator[int]:
+    """As `write_tiles`, to OME-Zarr only, with dask's workers computing and writing."""
+    import dask
+    import dask.array as da
+
+    from napari_prl.inference.lazy import lazy_maps
+
+    names = list(itertools.chain(*targets.values()))
+    maps = lazy_maps(posterior, names, level).values()
+    blocks = [da.moveaxis(m, posterior.layout.yx, (-2, -1)).to_delayed(False).ravel() for m in maps]
+    places = itertools.product(posterior.layout.planes(), posterior.tiles)
+    with _writers(image, posterior, targets, record) as writers:
+        shared = dask.delayed(writers, traverse=False)
+        tasks = [
+            dask.delayed(partial(_write_block, names, plane, tile))(shared, *parts)
+            for (plane, tile), *parts in zip(places, *blocks, strict=True)
+        ]
+        if client is None:
+            yield sum(dask.compute(*tasks))
+            return
+        from distributed import as_completed
+
+        futures = client.compute(tasks)
+        try:
+            yield from (future.result() for future in as_completed(futures))
+        finally:
+            client.cancel(futures)

@@ -1,0 +1,1 @@
+"""Microscopy files in, OME-TIFF and OME-Zarr out."""
