@@ -1,0 +1,294 @@
+import numpy as np
+import pytest
+import tifffile
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QLineEdit, QTableView
+
+import napari_prl
+from napari_prl import run
+from napari_prl.inference.engine import Engine
+
+
+@pytest.fixture
+def widget(dock):
+    return dock("Denoise")
+
+
+@pytest.fixture
+def press(widget, idle, qtbot):
+    def denoise():
+        qtbot.mouseClick(widget.denoise_button, Qt.MouseButton.LeftButton)
+        idle(widget)
+
+    return denoise
+
+
+def outputs(viewer):
+    return {layer.metadata["napari_prl"]["map"]: layer for layer in viewer.layers if layer.metadata}
+
+
+def test_one_click_gives_four_layers(viewer, widget, press, noisy):
+    assert not widget.denoise_button.isEnabled()
+    viewer.add_image(noisy, name="<b>x</b>", colormap="green")
+    press()
+    assert (widget.image_name.text(), widget.image_name.textFormat()) == (
+        "<b>x</b>",
+        Qt.TextFormat.PlainText,
+    )
+    assert widget.device_in_use.text() in ("CPU", "CUDA", "MPS")
+    found = outputs(viewer)
+    for name, values in run(noisy).maps().items():
+        np.testing.assert_array_equal(found[name].data, values)
+        record = found[name].metadata["napari_prl"]
+        assert (record["model"], record["level"], record["version"]) == (
+            "default",
+            0.95,
+            napari_prl.__version__,
+        )
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["<b>x</b>", "<b>x</b> mean"]
+    assert found["upper"].contrast_limits == found["mean"].contrast_limits
+    assert found["mean"].colormap.name == "green"
+
+
+@pytest.mark.parametrize("name", ["Denoise", "Measure", "Fine-tune"])
+def test_every_control_has_a_tooltip_and_the_dock_is_narrow(dock, name):
+    widget = dock(name)
+    controls = [
+        c
+        for kind in (QAbstractButton, QAbstractSpinBox, QComboBox, QLineEdit)
+        for c in widget.findChildren(kind)
+    ]
+    own = [c for c in controls if not isinstance(c.parent(), QAbstractSpinBox | QTableView)]
+    assert len(own) > 6
+    assert [c for c in own if not c.toolTip()] == []
+    assert widget.minimumSizeHint().width() <= 340
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_outputs_lie_exactly_on_the_source(viewer, widget, press, rng, whole):
+    affine = np.eye(4)
+    affine[1:3, 1:] = [[1, 0.2, 5], [-0.1, 0.9, -3]]
+    source = viewer.add_image(
+        rng.poisson(5, (5, 40, 48)),
+        scale=(3, 2, 0.5),
+        translate=(6, 10, -4),
+        rotate=30,
+        shear=(0, 0, 0.3),
+        affine=affine,
+        units=("s", "um", "um"),
+        axis_labels=("t", "y", "x"),
+    )
+    viewer.dims.set_point(0, 6 + 3 * 3)
+    widget.scope.setCurrentIndex(whole)
+    widget.samples.setValue(3)
+    for box in widget.extras.values():
+        box.setChecked(True)
+    press()
+    found, first = outputs(viewer), 0 if whole else 3
+    assert len(found) == 8
+    for layer in found.values():
+        for index in [(0, 0, 0), (0, 39, 5), (0, 7, 47)]:
+            place = layer.data_to_world((0, *index))[-3:]
+            np.testing.assert_allclose(
+                place, source.data_to_world(np.add(index, (first, 0, 0))), atol=1e-6
+            )
+        assert (layer.units[-3:], layer.axis_labels[-3:]) == (source.units, source.axis_labels)
+    assert viewer.dims.point[-3] == 15
+    expected = run(source.data)
+    part = slice(None) if whole else slice(3, 4)
+    np.testing.assert_allclose(found["noise"].data, (source.data - expected.mean)[part], atol=1e-4)
+    np.testing.assert_allclose(
+        found["width"].data, (expected.upper - expected.lower)[part], atol=1e-4
+    )
+    np.testing.assert_allclose(found["sd"].data ** 2, expected.variance[part], rtol=1e-3)
+    np.testing.assert_allclose(found["samples"].data, expected.sample(3)[:, part], atol=1e-3)
+
+
+def test_a_colour_image_stays_colour(viewer, press, rng):
+    source = viewer.add_image(rng.poisson([3, 30, 90], (40, 48, 3)).astype("u1"))
+    press()
+    assert outputs(viewer)["mean"].rgb
+    np.testing.assert_allclose(outputs(viewer)["mean"].data, run(source.data).mean, rtol=1e-5)
+
+
+def test_a_second_run_replaces_the_first_even_after_a_rename(viewer, widget, press, noisy):
+    source = viewer.add_image(noisy)
+    widget.extras["sd"].setChecked(True)
+    press()
+    outputs(viewer)["mean"].name, source.name = "mine", "renamed"
+    widget.extras["sd"].setChecked(False)
+    press()  # the mean is active now, and stands for its source
+    assert len(viewer.layers) == 5
+    np.testing.assert_array_equal(outputs(viewer)["mean"].data, run(noisy).mean)
+
+
+def test_a_new_level_updates_the_bounds_in_place(viewer, widget, press, idle, noisy, passes):
+    viewer.add_image(noisy, name="a")
+    press()
+    before = outputs(viewer)
+    before["upper"].name = "mine"
+    widget.level.setValue(68)
+    idle(widget)
+    assert (outputs(viewer), len(passes)) == (before, 1)
+    assert (before["lower"].name, before["upper"].name) == ("a lower 68%", "mine")
+    assert before["lower"].metadata["napari_prl"]["level"] == 0.68
+    np.testing.assert_array_equal(
+        [before["lower"].data, before["upper"].data], run(noisy).interval(0.68)
+    )
+
+
+def test_the_pixel_under_the_cursor(viewer, widget, press, noisy):
+    viewer.add_image(noisy, scale=(2, 0.5))
+    press()
+    viewer.cursor.position = (20.4, 15.1)
+    mean, lower, upper = (float(part.strip("[],")) for part in widget.readout.text().split())
+    result = run(noisy)
+    assert [mean, lower, upper] == pytest.approx(
+        [m[10, 30] for m in (result.mean, result.lower, result.upper)], abs=0.051
+    )
+    viewer.cursor.position = (-5, 0)
+    assert widget.readout.text() == ""
+
+
+def test_a_lazy_stack_is_computed_as_it_is_browsed(viewer, widget, press, qtbot, lazy_stack, gate):
+    stack, spy = lazy_stack((116, 64, 80))
+    viewer.add_image([stack, stack[:, ::2, ::2]], contrast_limits=(0, 20))
+    viewer.dims.set_point(0, 40)
+    spy.read.clear()
+    widget.scope.setCurrentText("Whole stack")
+    gate.release()
+    press()
+    mean = outputs(viewer)["mean"]
+    assert mean.data.shape == stack.shape
+    viewer.dims.set_point(0, 90)  # returns although the network is held up
+    assert np.isnan(mean.get_value((90, 5, 5)))
+    gate.release()
+    qtbot.waitUntil(lambda: bool(np.isfinite(mean.get_value((90, 5, 5)))))
+    assert spy.read == {40, 90}
+
+
+def test_indexing_a_lazy_output_gives_true_values_at_any_level(
+    viewer, widget, press, idle, lazy_stack
+):
+    stack, _ = lazy_stack((6, 40, 48))
+    viewer.add_image(stack, contrast_limits=(0, 20))
+    widget.scope.setCurrentText("Whole stack")
+    widget.samples.setValue(2)
+    press()
+    widget.level.setValue(50)
+    idle(widget)
+    expected, found = run(stack.compute(), level=0.5), outputs(viewer)
+    np.testing.assert_allclose(found["upper"].data[5, 3:9], expected.upper[5, 3:9], rtol=1e-5)
+    np.testing.assert_allclose(found["mean"].data, expected.mean, rtol=1e-5)
+    np.testing.assert_allclose(
+        found["samples"].data[1, ..., 7], expected.sample(2)[1, ..., 7], rtol=1e-4
+    )
+
+
+def test_a_stack_shows_the_viewed_plane_first_and_cancel_stops_within_a_tile(
+    viewer, widget, qtbot, rng, gate
+):
+    viewer.add_image(rng.poisson(5, (6, 400, 400)))
+    viewer.dims.set_point(0, 4)
+    widget.scope.setCurrentText("Whole stack")
+    widget.denoise_button.click()
+    gate.release()
+    qtbot.waitUntil(lambda: "mean" in outputs(viewer))
+    assert widget.bar.value() == round(1000 / 6)
+    widget.cancel_button.click()
+    gate.release(10)
+    widget._thread.submit(lambda: None).result()
+    done = np.isfinite(outputs(viewer)["mean"].data).all((1, 2))
+    assert done[4]
+    assert done.sum() <= 2
+    assert widget.denoise_button.isEnabled()
+    assert "NaN" in widget.status.text()
+
+
+@pytest.mark.parametrize("what", ["layer", "dock", "window"])
+def test_a_run_stops_cleanly_when_its_surroundings_go(
+    viewer, widget, qtbot, rng, passes, gate, what
+):
+    source = viewer.add_image(rng.poisson(5, (600, 600)))
+    widget.tile.setCurrentText("256")
+    widget.denoise_button.click()
+    {
+        "layer": lambda: viewer.layers.remove(source),
+        "dock": lambda: viewer.window.remove_dock_widget(widget),
+        "window": viewer.close,
+    }[what]()
+    gate.release(100)
+    widget._thread.submit(lambda: None).result()
+    qtbot.wait(20)
+    assert len(passes) <= 1
+    assert not outputs(viewer)
+
+
+def test_an_engine_failure_shows_and_the_buttons_work(
+    viewer, widget, press, rng, passes, monkeypatch
+):
+    viewer.add_image(rng.poisson(5, (300, 100)))
+    widget.tile.setCurrentText("256")
+    one_pass = Engine._one_pass
+
+    def failing(*arguments):
+        patches = one_pass(*arguments)
+        if len(passes) == 2:
+            raise RuntimeError("the second tile broke")
+        return patches
+
+    monkeypatch.setattr(Engine, "_one_pass", failing)
+    press()
+    assert widget.status.text() == "the second tile broke"
+    assert widget.bar.isHidden()
+    assert not outputs(viewer)
+    press()
+    assert len(outputs(viewer)) == 4
+
+
+def test_results_are_saved_with_the_layers_calibration(viewer, widget, press, idle, rng, tmp_path):
+    source = viewer.add_image(
+        rng.poisson(5, (5, 40, 48)), scale=(2, 65, 65), units=("s", "nm", "nm")
+    )
+    press()
+    widget.save(tmp_path / "out.ome.tif")
+    idle(widget)
+    layers = viewer.open(tmp_path / "out.ome.tif", plugin="napari-prl")
+    assert [layer.name for layer in layers] == [
+        "out mean",
+        "out variance",
+        "out lower",
+        "out upper",
+    ]
+    np.testing.assert_allclose(layers[0].scale, (0.065, 0.065))
+    np.testing.assert_allclose(layers[3].data, run(source.data[2]).upper, rtol=1e-5)
+
+
+def test_a_folder_is_processed(widget, idle, noisy, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noisy)
+    widget.denoise_folder(tmp_path, tmp_path / "out")
+    idle(widget)
+    assert widget.status.text() == "1 denoised."
+    np.testing.assert_array_equal(
+        tifffile.imread(tmp_path / "out" / "a_lower.ome.tif"), run(noisy).lower
+    )
+
+
+@pytest.mark.parametrize("key", ["cell", "exposures", "time_series", "photograph"])
+def test_samples_come_with_their_truth(viewer, key):
+    layers = viewer.open_sample("napari-prl", key)
+    for truth, counts in zip(layers[::2], layers[1::2], strict=True):
+        assert truth.name == f"{counts.name} (truth)"
+        assert np.var(counts.data - truth.data) == pytest.approx(truth.data.mean(), rel=0.03)
+
+
+def test_the_widgets_are_in_the_layers_menus(viewer):
+    from napari._app_model import get_app_model
+
+    menus = get_app_model().menus
+    found = {
+        item.command.id
+        for menu in ("filter", "measure")
+        for item in menus.get_menu(f"napari/layers/{menu}")
+    }
+    assert sum("napari-prl" in command for command in found) == 3

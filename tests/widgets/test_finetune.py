@@ -1,0 +1,98 @@
+import gc
+
+import numpy as np
+import pytest
+import tifffile
+
+import napari_prl
+from napari_prl.learn.examples import Example
+
+
+@pytest.fixture
+def widget(viewer, dock, truth, rng):
+    ripple = 6 * np.sin(0.9 * np.arange(truth.shape[1]))
+    viewer.add_image(truth, name="clean")
+    viewer.add_image(rng.poisson(truth) + ripple, name="noisy")
+    widget = dock("Fine-tune")
+    widget.clean.choose(viewer.layers["clean"])
+    return widget
+
+
+def train_briefly(widget, button, qtbot, idle):
+    """Stops after a number of steps, so that the machine's speed does not matter."""
+    widget.seconds.setValue(600)
+    button.click()
+    qtbot.waitUntil(lambda: len(widget.view._steps) > 45 or not widget.busy, timeout=300_000)
+    widget.stop_button.click()
+    idle(widget)
+
+
+def test_from_two_layers_to_a_saved_model_that_denoises(
+    viewer, widget, dock, qtbot, idle, truth, model_folder
+):
+    denoise = dock("Denoise")
+    assert widget.text.toPlainText() == "noisy + clean (192 x 192)"
+    widget.name.setText("rig 2")
+    train_briefly(widget, widget.start_button, qtbot, idle)
+    assert "Saved as rig 2" in widget.status.text()
+    assert "PSNR" in widget.text.toPlainText()
+    assert len(widget.view.loss.getData()[0]) > 10
+    assert not widget.view.pictures[2].pixmap().isNull()
+    assert [path.name for path in model_folder.iterdir()] == ["rig 2.safetensors"]
+    gc.collect()
+    assert not any(type(thing) is Example for thing in gc.get_objects())
+
+    denoise.model.setCurrentText("rig 2")
+    denoise.denoise_button.click()
+    idle(denoise)
+    tuned = viewer.layers["noisy mean"]
+    assert tuned.metadata["napari_prl"]["model"] == "rig 2"
+    assert np.std(tuned.data - truth) < 0.8 * np.std(
+        napari_prl.run(viewer.layers["noisy"].data).mean - truth
+    )
+
+    first = napari_prl.load_model("rig 2")
+    widget.start_button.click()
+    assert "already" in widget.status.text()
+    train_briefly(widget, widget.continue_button, qtbot, idle)
+    second = napari_prl.load_model("rig 2")
+    assert len(second.provenance) == len(first.provenance) + 1
+    assert second.report.before.psnr == pytest.approx(first.report.psnr)
+
+
+def test_models_are_exported_and_imported_as_one_file(widget, dock, tmp_path):
+    widget.export_model(path := tmp_path / "shared.safetensors")
+    widget.import_model(path)
+    assert dock("Denoise").model.itemText(1) == "shared"
+    widget.import_model(path)
+    assert "already" in widget.status.text()
+    path.write_text("no model")
+    widget.import_model(path)
+    assert "shared.safetensors is truncated or" in widget.status.text()
+
+
+def test_a_bad_name_or_pair_is_refused_in_the_dock(viewer, widget, idle, model_folder):
+    widget.name.setText("../elsewhere")
+    widget.start_button.click()
+    assert "cannot name a model" in widget.status.text()
+    widget.name.setText("mine")
+    widget.noisy.choose(viewer.layers["clean"])
+    widget.clean.choose(viewer.layers["noisy"])
+    widget.start_button.click()
+    idle(widget)
+    assert "swapped" in widget.status.text()
+    assert widget.start_button.isEnabled()
+    assert not model_folder.exists()
+
+
+def test_the_matching_of_folders_shows_before_training(widget, truth, tmp_path):
+    for name in ("low/a_noisy.tif", "low/b.tif", "high/a_gt.tif"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        tifffile.imwrite(tmp_path / name, truth)
+    widget.noisy_folder.setText(str(tmp_path / "low"))
+    widget.clean_folder.setText(str(tmp_path / "high"))
+    widget.kind.setCurrentText("Folders")
+    assert widget.text.toPlainText().splitlines() == [
+        "a_noisy.tif + a_gt.tif (192 x 192)",
+        f"No partner: {tmp_path / 'low' / 'b.tif'}",
+    ]
