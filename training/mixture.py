@@ -25,11 +25,11 @@ class Mixture:
         self._specimens = corpus.Shelf(corpus.specimens(specimens, split), side)
         self._spots = corpus.Shelf(corpus.spots(max(1, specimens // 3), split), side)
         self._shares = {
-            self.photograph: 0.27,
-            self.micrograph: 0.35,
-            self.specimen: 0.23,
-            self.faint_spots: 0.06,
-            self.beads: 0.06,
+            self.photograph: 0.25,
+            self.micrograph: 0.34,
+            self.specimen: 0.22,
+            self.faint_spots: 0.08,
+            self.beads: 0.08,
             self.flat_field: 0.03,
         }
 
@@ -60,15 +60,17 @@ class Mixture:
         return self._expose(rng, self._specimens.patch(rng))
 
     def faint_spots(self, rng: np.random.Generator) -> Pair:
-        background = log_uniform(rng, 0.1, 30)
-        height = log_uniform(rng, 2, 25) * max(1, background**0.5)
+        background = log_uniform(rng, 0.1, 20)
+        height = log_uniform(rng, 2, 60) * max(1, background**0.5)
         return self._count(rng, background + height * self._spots.patch(rng).image)
 
     def beads(self, rng: np.random.Generator) -> Pair:
         """Up to 200,000 photons beside a dim background."""
-        shelf = self._spots if rng.random() < 0.7 else self._specimens
+        shelf = self._spots if rng.random() < 0.6 else self._specimens
         image = shelf.patch(rng).image.clip(max=4) ** rng.uniform(1, 1.5)
-        return self._count(rng, log_uniform(rng, 0.5, 200) + log_uniform(rng, 300, 2e5) * image)
+        peak = log_uniform(rng, 300, 2e5)
+        background = log_uniform(rng, 0.5, 200 if rng.random() < 0.7 else peak / 3)
+        return self._count(rng, background + peak * image)
 
     def flat_field(self, rng: np.random.Generator) -> Pair:
         """Bare background, level or gently sloping."""

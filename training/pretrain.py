@@ -60,7 +60,7 @@ def pretrain(
         warmup=100,
         mixed=mixed,
         compile=compile,
-        validations=16,
+        validations=8,
     )
     place = choose_device(device)
     validation = Mixture(data, "validation", 128, batch, max(1, specimens // 12))

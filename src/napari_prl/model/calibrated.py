@@ -120,8 +120,9 @@ class CalibratedPRL(Generator):
         cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
         hidden = self.hidden(features / size).add_(cues).relu_()
         trust, smooth = _unfold(self.gate(hidden)).chunk(2, 1)
-        # The clamp lets smoothing be exactly off: on a bright bead even a trace of it does harm.
-        residual = 2 * trust.sigmoid() * residual + smooth.clamp_min(0).tanh() * fine
+        # The clamps let either part be exactly off: on a bright bead even a trace does harm.
+        trust = 2 * trust.sigmoid() * (trust / 2 + 2).clamp(0, 1)
+        residual = trust * residual + smooth.clamp_min(0).tanh() * fine
 
         slopes = _unfold(self.slopes(hidden).float().clamp(-16, 8).exp() * (0.3 * unit * size))
         loadings = slopes[:, :0]

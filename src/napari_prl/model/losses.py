@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from napari_prl.model.fields import correlation, covariance_with_sum
@@ -11,6 +12,7 @@ from napari_prl.model.posterior import Posterior
 
 _SCORES = (-3.5, -2.6, -1.96, -1.3, -0.67, 0.67, 1.3, 1.96, 2.6, 3.5)
 _WINDOW_SIDES = ((1, 4), (2, 14), (8, 56))  # one window shape is drawn from each range
+_HARM_BLOCK = 12
 _CLEAREST = 25
 _BEST_RATIO = 0.005  # gains past 23 dB count for little, so that flat patches do not rule
 
@@ -45,7 +47,16 @@ def mean_loss(error: Tensor, noise: Tensor, sd: Tensor, count: Tensor) -> Tensor
     unbiased = _total(noise).square() < 9 * _total(noise.square())
     lost = _total(error - noise).abs() * unbiased / (count * _total(noise.square()) + 1e-20).sqrt()
     # Weighing by 1 / SD makes dim regions count beside bright ones.
-    return 0.6 * log_ratio(1.0) + 0.4 * log_ratio(1 / sd) + lost
+    return 0.6 * log_ratio(1.0) + 0.4 * log_ratio(1 / sd) + 3 * lost
+
+
+def harm_loss(error: Tensor, noise: Tensor) -> Tensor:
+    """A penalty wherever a block of pixels comes out worse than it went in."""
+    side = min(_HARM_BLOCK, *error.shape[-2:])
+    after, before = (F.avg_pool2d(part.square(), side) + 1e-5 for part in (error, noise))
+    # A block that caught no photon has a small, constant error, which nothing can be sure to beat.
+    scattered = F.avg_pool2d(noise, side).square() < before / 2
+    return ((after / before).log().clamp_min(0) * scattered).mean()
 
 
 def quantile_loss(error: Tensor, offsets: Tensor, scores: Tensor, sd: Tensor) -> Tensor:
@@ -83,7 +94,7 @@ def window_loss(error: Tensor, weighted: Tensor, windows: Windows) -> Tensor:
 
 
 def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tensor:
-    """The three scores together. Each trains its own part: mean, slopes, loadings."""
+    """The scores together. Each trains its own part: the mean, the slopes or the loadings."""
     with torch.autocast(batch.noisy.device.type, enabled=False):
         known = ~batch.noisy.isnan()
         count = _total(known).clamp_min(1)
@@ -105,4 +116,4 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         scores = torch.tensor(_SCORES, device=miss.device)
         marginal = (known * quantile_loss(miss, scaled.offsets(scores), scores, sd + 0.003)).mean()
         joint = window_loss(miss, (known * (sd + 0.001))[:, None] * posterior.loadings, windows)
-        return point + 0.3 * marginal + 0.15 * joint
+        return point + 1.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.25 * joint
