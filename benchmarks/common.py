@@ -1,5 +1,9 @@
 """Test data and tables that the benchmarks share."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +18,7 @@ from napari_prl import read_images
 from napari_prl.specimens import specimen
 
 Plane = NDArray[np.float64]
+COMMAND = (sys.executable, "-m", "napari_prl")
 _TEST_SEED = 3  # training uses 1 and validation 2
 
 
@@ -38,6 +43,37 @@ def simulated(count: int, photons: float, side: int = 256) -> Iterator[tuple[Pla
         rng = np.random.default_rng([_TEST_SEED, index])
         truth = photons * (0.05 + specimen(rng, side).astype(float))
         yield rng.poisson(truth).astype(float), truth
+
+
+def counts(shape: tuple[int, ...]) -> NDArray[np.uint16]:
+    """Photon counts of any shape, for timing."""
+    ((_, truth),), rng = simulated(1, 20, 512), np.random.default_rng(0)
+    rows = (truth[row % 512].take(range(shape[-1]), mode="wrap") for row in range(512))
+    band, total = np.array(list(rows)), int(np.prod(shape[:-1]))
+    bands = [rng.poisson(band).astype(np.uint16) for _ in range(0, total, 512)]
+    return np.concatenate(bands)[:total].reshape(shape)
+
+
+# A child's peak memory starts from its parent's, so a small go-between starts it.
+_WATCHER = """
+import pathlib, resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[2:], check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+pathlib.Path(sys.argv[1]).write_text(f"{time.perf_counter() - began} {peak}")
+"""
+
+
+def watch(*command: object, cwd: str | None = None) -> tuple[float, float]:
+    """Run a command, on Linux or macOS. Returns its seconds and its peak memory in GB."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    with tempfile.NamedTemporaryFile("r") as report:
+        words = [sys.executable, "-c", _WATCHER, report.name, *map(str, command)]
+        done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        took, peak = map(float, report.read().split())
+    return took, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:

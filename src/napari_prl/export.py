@@ -51,6 +51,18 @@ def provenance(model: Model, level: float, image: Image | None = None) -> dict[s
     return record
 
 
+def methods_text(model: Model, level: float) -> str:
+    """The provenance, as a sentence for a paper."""
+    tuned = any(stage.get("stage") == "fine-tuning" for stage in model.provenance)
+    return (
+        f"Images were denoised plane by plane with napari-prl {__version__}, which builds on "
+        f"Probabilistic Residual Learning (Zhang and Jin, 2019), using the {'fine-tuned ' * tuned}"
+        f"model '{model.name}' (weights {model.digest}). Values are posterior means with "
+        f"{100 * level:g}% credible intervals, which describe the uncertainty due to noise and "
+        "allow for correlated errors between pixels."
+    )
+
+
 def check_target(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse a path of no known format, or one that would replace or alter an input."""
     if path.suffix.lower() not in (".tif", ".tiff", ".zarr"):

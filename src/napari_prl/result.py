@@ -126,6 +126,10 @@ class Result:
             )
         return self._compute((), self.level, int(n), int(seed))["samples"]
 
+    def methods(self) -> str:
+        """A sentence for a paper, with the version and the weights that made this result."""
+        return export.methods_text(self.model, self.level)
+
     def _level(self, level: float | None) -> float:
         return self.level if level is None else level
 

@@ -19,7 +19,8 @@ def test_gain_offset_and_drift_are_found(noisy, truth, rng, shift):
     assert pair.fit.shift == pytest.approx(shift, abs=0.15)
     assert pair.fit.gain == pytest.approx(2 / 4.8, rel=0.02)
     assert pair.fit.offset == pytest.approx(100 - 30 * 2 / 4.8, abs=0.6)
-    assert pair.share == pytest.approx(1 / 9, abs=0.04)
+    # Moving the reference by part of a pixel smooths its noise, which lowers the frame's share.
+    assert (0.04 if np.mod(shift, 1).any() else 0.09) < pair.share < 0.13
 
 
 def test_a_reference_that_includes_the_frame_is_recognised(truth, rng):

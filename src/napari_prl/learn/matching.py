@@ -7,33 +7,11 @@ from pathlib import Path
 from napari_prl.io.read import find_images, stem
 
 # Words that say which half of a pair a file is, and not which specimen it shows.
-_ROLES = frozenset(
-    [
-        "noisy",
-        "noise",
-        "raw",
-        "low",
-        "lowsnr",
-        "short",
-        "input",
-        "source",
-        "single",
-        "clean",
-        "gt",
-        "groundtruth",
-        "ground",
-        "truth",
-        "high",
-        "highsnr",
-        "long",
-        "target",
-        "ref",
-        "reference",
-        "avg",
-        "average",
-        "snr",
-    ]
-)
+_ROLES = {
+    *("noisy", "noise", "raw", "low", "lowsnr", "short", "input", "source", "single"),
+    *("clean", "gt", "groundtruth", "ground", "truth", "high", "highsnr", "long", "target"),
+    *("ref", "reference", "avg", "average", "snr"),
+}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from napari_prl.widgets import runs
 from napari_prl.widgets.plots import PALETTE
 
-LINE = np.array([(250.0, 200.0), (290.0, 260.0)])  # across the sample's filaments, in pixels
+LINE = np.array([(404.0, 153.0), (430.0, 173.0)])  # across one filament of the sample, in pixels
 
 
 def open_demo(viewer: Any) -> tuple[Any, Any]:

@@ -1,24 +1,21 @@
 """The Denoise dock."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
-import numpy as np
-import psutil
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QSpinBox
+from qtpy.QtGui import QIcon
+from qtpy.QtWidgets import QApplication, QCheckBox, QFileDialog, QSpinBox
 from superqt import QCollapsible
 
 from napari_prl.batch import Batch
-from napari_prl.inference.axes import Layout, Plane
+from napari_prl.export import methods_text
+from napari_prl.inference.axes import Plane
 from napari_prl.inference.device import available_devices, choose_device
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.patch import MAPS
-from napari_prl.result import Result
-from napari_prl.sources import in_memory
 from napari_prl.user_models import model_names
 from napari_prl.widgets import denoising, outputs, runs, space
 from napari_prl.widgets.controls import (
@@ -34,6 +31,7 @@ from napari_prl.widgets.controls import (
 )
 from napari_prl.widgets.on_demand import OnDemand
 from napari_prl.widgets.panel import USERS_ERRORS, Panel, Work
+from napari_prl.widgets.planning import plan_run
 from napari_prl.widgets.readout import readout
 from napari_prl.widgets.runs import Run
 
@@ -55,11 +53,7 @@ class DenoiseWidget(Panel):
         self._working_on: tuple[Run, Any] | None = None
         self._viewed: list[Plane] = []
 
-        self.image_name, self.readout, self.device_in_use = (
-            plain_label(),
-            plain_label(),
-            plain_label(),
-        )
+        self.image_name, self.readout, self.device_in_use = (plain_label() for _ in range(3))
         self.image_name.setToolTip("The image to denoise. Select another in the layer list.")
         self.readout.setToolTip("The pixel under the cursor, as mean [lower, upper].")
         self.device_in_use.setToolTip("Where the network runs. Change it under More.")
@@ -96,7 +90,15 @@ class DenoiseWidget(Panel):
             self._ask_for_folders,
         )
 
-        self.more = QCollapsible("More")
+        self.methods_button = button(
+            "Copy methods text",
+            "Copy a sentence for a paper, naming the model.",
+            self._copy_methods,
+        )
+
+        # superqt's own arrows are black in every theme; these take the text's colour.
+        self.more = QCollapsible("▶ More", expandedIcon=QIcon(), collapsedIcon=QIcon())
+        self.more.toggled.connect(lambda shown: self.more.setText("▼ More" if shown else "▶ More"))
         self.more.toggleButton().setToolTip("Further layers, the device, saving and folders.")
         settings = form(
             {
@@ -106,7 +108,8 @@ class DenoiseWidget(Panel):
                 "Format": self.format,
             }
         )
-        for control in (*self.extras.values(), settings, self.save_button, self.folder_button):
+        actions = (self.save_button, self.folder_button, self.methods_button)
+        for control in (*self.extras.values(), settings, *actions):
             self.more.addWidget(control)
         front = {
             "Image": self.image_name,
@@ -167,6 +170,7 @@ class DenoiseWidget(Panel):
         self.cancel_button.setEnabled(busy)
         self.folder_button.setEnabled(not busy)
         self.save_button.setEnabled(self.run is not None and not busy)
+        self.methods_button.setEnabled(self.run is not None)
         self.scope.setEnabled(source is not None and source.ndim > 2)
         if not busy:
             self._working_on = None
@@ -206,48 +210,20 @@ class DenoiseWidget(Panel):
     def _maps(self) -> tuple[str, ...]:
         return (*MAPS, *(name for name, box in self.extras.items() if box.isChecked()))
 
-    def _plan(self, source: Any) -> Run:
-        image = space.layer_image(source)
-        layout = Layout.of(image.pixels.shape, image.axes)
-        planes = None
-        # A rolled or 3-D view has no current plane.
-        if self.scope.currentIndex() == 0 and space.shows_planes(self.viewer, source, layout):
-            planes = space.viewed_planes(self.viewer, source, layout)
-            if not planes:
-                raise ValueError(f"The sliders are outside {source.name}. Move them onto it.")
-        maps, samples = self._maps(), self.samples.value()
-        needed = 4 * denoising.held_layout(layout, planes).size * (len(maps) + samples)
-        free = psutil.virtual_memory().available
-        on_demand = not planes and (not in_memory(image.pixels) or needed > free / 4)
-        if (needed := needed // np.prod(layout.stack_shape) if on_demand else needed) > free:
-            raise MemoryError(
-                f"One plane's layers need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
-                "Use Denoise a folder with OME-Zarr, which streams to disk."
-            )
-        if in_memory(image.pixels) and image.pixels.nbytes < 2**28:
-            image = replace(image, pixels=image.pixels.copy())  # safe from later painting
-        corner = np.zeros(len(layout.shape), np.intp)
-        corner[list(layout.others)] = planes[0] if planes else 0
-        return Run(
-            source_id=str(source.unique_id),
-            name=source.name,
-            result=Result(image, self._engine(), level_of(self.level)),
-            planes=planes,
-            maps=maps,
-            samples=samples,
-            level=level_of(self.level),
-            on_demand=on_demand,
-            placements={
-                stacked: space.placement(source, corner, stacked) for stacked in (False, True)
-            },
-            look={"rgb": source.rgb, "colormap": source.colormap, "gamma": source.gamma},
-        )
-
     def denoise(self) -> None:
         """Denoise the followed image with the present settings."""
         source = runs.source_of(self.viewer, self.layer)
         try:
-            self._compute(self._plan(source), source, whole=True)
+            run = plan_run(
+                self.viewer,
+                source,
+                self._engine(),
+                level=level_of(self.level),
+                maps=self._maps(),
+                samples=self.samples.value(),
+                whole_stack=self.scope.currentIndex() == 1,
+            )
+            self._compute(run, source, whole=True)
         except USERS_ERRORS as error:
             self.fail(error)
 
@@ -329,6 +305,11 @@ class DenoiseWidget(Panel):
             self._write(work(self._engine()))
         except (ValueError, OSError) as error:
             self.fail(error)
+
+    def _copy_methods(self) -> None:
+        if run := self.run:
+            QApplication.clipboard().setText(methods_text(run.result.model, run.level))
+            self.status.setText("Copied.")
 
     def _ask_to_save(self) -> None:
         if path := ask_for_new_file(self, "Save results", "denoised", _FILE_TYPES):

@@ -14,11 +14,9 @@ from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QApplication, QCheckBox, QMenu, QPushButton
 
 from napari_prl.files import atomic
-from napari_prl.inference.engine import Engine
-from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.measure.profiles import DRAWS
-from napari_prl.result import Result
-from napari_prl.widgets import measuring, outputs, runs, space
+from napari_prl.widgets import measuring, runs, space
+from napari_prl.widgets.asking import Subject
 from napari_prl.widgets.controls import (
     LayerChoice,
     ask_for_new_file,
@@ -32,7 +30,7 @@ from napari_prl.widgets.controls import (
 from napari_prl.widgets.measuring import Answer, Question
 from napari_prl.widgets.panel import Panel
 from napari_prl.widgets.plots import PALETTE, ProfilePlot
-from napari_prl.widgets.shapes import Frame, Outline
+from napari_prl.widgets.shapes import Outline
 from napari_prl.widgets.tables import Table
 
 _REST_MS = 200
@@ -47,9 +45,7 @@ class MeasureWidget(Panel):
         super().__init__(viewer)
         self.answer: Answer | None = None
         self.marker: Any = None
-        self._raw: tuple[Any, Result] | None = (
-            None  # an image that Denoise has not seen, and its result
-        )
+        self._subject: Subject | None = None
         self._watched: list[Any] = []
         self._stale, self._draws = False, DRAWS
 
@@ -77,7 +73,7 @@ class MeasureWidget(Panel):
             "Each profile's highest peak: its height above the ends, position, and full width "
             "at half maximum.",
             {
-                "Shape": ("shape",),
+                "#": ("shape",),
                 "Peak": ("quantity",),
                 "Interval": ("estimate", *interval),
                 "": ("unit",),
@@ -161,70 +157,28 @@ class MeasureWidget(Panel):
             self.listen(emitter, self._changed)
         self.colour.setVisible(image is not None and image.rgb)
         self.draw_button.setEnabled(image is not None)
-        self._raw = self._raw if self._raw and self._raw[0] is image else None
+        if self._subject is None or self._subject.layer is not image:
+            self._subject = None if image is None else Subject(self.viewer, image)
         self._changed()
 
     def _changed(self, event: Any = None) -> None:
         if getattr(event, "type", "") == "data" and event.source is self.image.layer:
-            self._raw = None
+            self._subject = Subject(self.viewer, event.source)
         self._stale = True
         self._soon.start()
 
-    def _subject(self) -> tuple[str, ImagePosterior, Any]:
-        """The source's name and posterior, and the matrix from its coordinates to the layer's."""
-        layer, run = self.image.layer, runs.run_of(self.viewer, self.image.layer)
-        shift = np.eye(layer.ndim + 1)
-        if run is None and runs.KEY in layer.metadata:
-            raise ValueError(
-                "This layer is a result without its posterior. Choose the noisy image instead."
-            )
-        if run is None:
-            self._raw = self._raw or (layer, Result(space.layer_image(layer), Engine(), 0.95))
-            return layer.name, self._raw[1].posterior, shift
-        if runs.is_output(layer):
-            stacked = layer.metadata[runs.KEY]["map"] == "samples"
-            for axis, start in zip(run.result.layout.others, outputs.corner_of(run), strict=True):
-                if axis + stacked < layer.ndim:
-                    shift[axis + stacked, -1] = -start
-            shift = shift[:, stacked:]
-        return run.name, run.result.posterior, shift
-
     def _question(self) -> Question:
-        image, shapes = self.image.layer, self.shapes.layer
-        if image is None or shapes is None:
-            raise ValueError(
-                "Open an image." if image is None else "Press Draw line, and drag on the image."
-            )
-        name, posterior, shift = self._subject()
-        size, yx = shift.shape[1], list(posterior.layout.yx)
-        matrix = (space.world_matrix(self.viewer, image) @ shift)[-size:]
-        self._frame = frame = Frame(
-            self.viewer, posterior.layout, matrix, self.colour.currentIndex()
-        )
-        units = [image.units[axis + image.ndim + 1 - size] for axis in yx]
-        scale = (space.own_matrix(image) @ shift)[-size:][np.ix_(yx, yx)]
-        scale[0] *= (
-            (1 * units[0]).to(units[1]).magnitude if units[0].is_compatible_with(units[1]) else 1
-        )
-        outlines, problems = [], []
-        if isinstance(shapes, Shapes):
-            drawn = list(zip(shapes.data, shapes.shape_type, shapes.edge_width, strict=True))
-            for index in frame.on_show(shapes):
-                try:
-                    outlines.append(frame.outline(shapes, index, *drawn[index]))
-                except ValueError as error:
-                    problems.append(f"Shape {index + 1}: {error}")
-        return Question(
-            posterior,
-            name,
-            tuple(outlines),
-            tuple(map(tuple, scale.tolist())),
-            "px" if str(units[1]) == "pixel" else f"{units[1]:~P}",
+        if self._subject is None:
+            raise ValueError("Open an image.")
+        if self.shapes.layer is None:
+            raise ValueError("Press Draw line, and drag on the image.")
+        question, self._frame = self._subject.ask(
+            self.shapes.layer,
+            self.colour.currentIndex(),
             level_of(self.level),
             "simultaneous" if self.band.currentIndex() else "pointwise",
-            tuple(problems),
-            frame.labelled(shapes) if isinstance(shapes, Labels) else None,
         )
+        return question
 
     def _measure(self, draws: int) -> None:
         # Cancelling a quick answer for each move of the mouse would leave none to show.
@@ -324,7 +278,7 @@ class MeasureWidget(Panel):
         self._rested.stop()
         if self.marker is not None and self.marker in self.viewer.layers:
             self.viewer.layers.remove(self.marker)
-        self.answer = self._raw = self.marker = None
+        self.answer = self._subject = self.marker = None
 
     def _table(self, which: str) -> pd.DataFrame:
         if self.answer is None or (table := self.answer.table(which)).empty:

@@ -15,7 +15,7 @@ def cell_truth(side: int = 512) -> Image:
     """Filaments, spots and cell bodies on a dim background; the brightest parts are about 1."""
     parts = [
         weight * specimen(np.random.default_rng([7, seed]), side, (structure,), psf=1.2, haze=0.3)
-        for structure, weight, seed in ((filaments, 0.8, 3), (puncta, 0.7, 5), (cells, 0.3, 1))
+        for structure, weight, seed in ((filaments, 0.9, 8), (puncta, 0.7, 5), (cells, 0.3, 1))
     ]
     return np.sum(parts, 0) + np.float32(0.05)
 
@@ -42,7 +42,7 @@ def time_series() -> list[LayerData]:
     """Spots drift over filaments that bleach."""
     still, spots = (
         specimen(np.random.default_rng([7, seed]), 256, (structure,), psf=1.2, haze=0.3)
-        for structure, seed in ((filaments, 3), (puncta, 5))
+        for structure, seed in ((filaments, 8), (puncta, 5))
     )
     frames = [1 + 20 * 0.93**t * still + 15 * np.roll(spots, (t, 2 * t), (0, 1)) for t in range(20)]
     look = {"scale": (1, PIXEL, PIXEL), "units": ("s", "um", "um"), "axis_labels": ("t", "y", "x")}

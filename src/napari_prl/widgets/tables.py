@@ -46,6 +46,7 @@ class Table(QTableView):
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
         self.horizontalHeader().setResizeContentsPrecision(20)
         self.horizontalHeader().setStretchLastSection(True)
+        self.horizontalHeader().setMinimumSectionSize(20)
 
     def show_table(self, table: pd.DataFrame) -> None:
         if table.empty and self._model.table.empty:

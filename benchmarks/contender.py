@@ -1,0 +1,81 @@
+"""Times one contender on some files, in a process of its own, for `benchmarks.speed`.
+
+Imports wait inside the functions, as peers have another environment.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from benchmarks.peers import Denoiser, bm3d, careamics
+
+_ENOUGH_SECONDS, _MOST_CALLS = 4, 15
+
+
+def run() -> Denoiser:
+    import napari_prl
+
+    return lambda image: napari_prl.run(image, device="cpu")
+
+
+def paper() -> Denoiser:
+    """Untrained, as its speed does not depend on its weights."""
+    import napari_prl
+    from napari_prl.model.paper import PaperArchitecture, PaperPRL
+
+    model = napari_prl.Model(PaperPRL(PaperArchitecture(scale=20, shift=0.5)).eval(), "paper")
+    return lambda image: napari_prl.run(image, model, device="cpu")
+
+
+def widget() -> Denoiser:
+    """From the click until the four layers are in the viewer and complete."""
+    import napari
+
+    from benchmarks.viewer import wait_for
+
+    viewer = napari.Viewer(show=False)
+    _, dock = viewer.window.add_plugin_dock_widget("napari-prl", "Denoise")
+    dock.device.setCurrentText("cpu")
+    dock.scope.setCurrentIndex(1)
+
+    def click(image: Any) -> None:
+        if not viewer.layers or viewer.layers[0].data.shape != image.shape:
+            viewer.layers.clear()
+            viewer.add_image(image)
+        dock.denoise_button.click()
+        wait_for(lambda: not dock.busy)
+        assert dock.run.complete, dock.status.text()
+
+    return click
+
+
+def _median_seconds(work: Callable[[Any], object], image: Any) -> float:
+    times = list[float]()
+    while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_CALLS:
+        began = time.perf_counter()
+        work(image)
+        times.append(time.perf_counter() - began)
+    return float(np.median(times))
+
+
+def main(name: str, patience: str, report: str, *files: str) -> None:
+    """Leaves out a file that would take over `patience` seconds at the pace of the last one."""
+    contenders = {f.__name__: f for f in (run, widget, paper, careamics, bm3d)}
+    denoise, seconds, pace = contenders[name](), {}, 0.0
+    denoise(np.random.default_rng(0).poisson(5, (64, 64)))
+    for file in files:
+        image = tifffile.imread(file)
+        if pace * image.size <= float(patience):
+            seconds[Path(file).stem] = _median_seconds(denoise, image)
+            pace = seconds[Path(file).stem] / image.size
+    Path(report).write_text(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,67 @@
+"""The peers. This runs in their own environment, so it imports nothing of napari-prl."""
+
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Denoiser = Callable[[NDArray[Any]], object]
+
+
+def _care(noisy: NDArray[Any], clean: NDArray[Any], seconds: float) -> Any:
+    """CAREamics' CARE with its default U-Net, trained for `seconds`."""
+    from careamics import CAREamist
+    from careamics.config.factories import create_care_config
+    from lightning.pytorch.callbacks import Timer
+
+    config = create_care_config(
+        experiment_name="peer",
+        data_type="array",
+        axes="SYX",
+        patch_size=(64, 64),
+        batch_size=8,
+        num_epochs=1000,
+        num_steps=100,
+    )
+    timer = Timer(timedelta(seconds=seconds))
+    peer = CAREamist(config, work_dir=".", callbacks=[timer], enable_progress_bar=False)
+    peer.train(train_data=noisy.astype(np.float32), train_data_target=clean.astype(np.float32))
+    return peer
+
+
+def _predict(peer: Any, image: NDArray[Any]) -> NDArray[Any]:
+    """Untiled, which is its fastest way; so sides are padded to what its U-Net can take."""
+    planes = image.reshape(-1, *image.shape[-2:]).astype(np.float32)
+    height, width = planes.shape[1:]
+    planes = np.pad(planes, ((0, 0), (0, -height % 16), (0, -width % 16)), "reflect")
+    (mean,), _ = peer.predict(planes, batch_size=max(1, 512**2 // planes[0].size), axes="SYX")
+    return mean.reshape(planes.shape)[:, :height, :width]
+
+
+def careamics() -> Denoiser:
+    counts = np.random.default_rng(0).poisson(5, (2, 4, 256, 256))
+    peer = _care(*counts, seconds=1)  # its speed does not depend on its weights
+    return lambda image: _predict(peer, image)
+
+
+def bm3d() -> Denoiser:
+    """Anscombe's transform, BM3D, and the asymptotically unbiased inverse."""
+    from bm3d import bm3d as filtered
+
+    return lambda image: [
+        (filtered(2 * np.sqrt(plane + 3 / 8), 1) / 2) ** 2 - 1 / 8
+        for plane in image.reshape(-1, *image.shape[-2:])
+    ]
+
+
+def train_care(pairs: str, seconds: str, output: str) -> None:
+    with np.load(pairs) as arrays:
+        peer = _care(arrays["noisy"], arrays["clean"], float(seconds))
+        np.save(output, _predict(peer, arrays["test"]))
+
+
+if __name__ == "__main__":
+    train_care(*sys.argv[1:])
