@@ -70,6 +70,21 @@ def test_other_settings_or_a_changed_input_are_not_taken_for_done(folder, tmp_pa
     assert contents(out) != before
 
 
+@pytest.mark.parametrize("hashed_bytes", [2**26, 100])
+def test_one_changed_pixel_in_the_middle_of_an_input_is_noticed(
+    tmp_path, rng, monkeypatch, hashed_bytes
+):
+    monkeypatch.setattr("napari_prl.export._HASHED_BYTES", hashed_bytes)
+    source, out = tmp_path / "a.tif", tmp_path / "out"
+    tifffile.imwrite(source, rng.poisson(9, (3, 40, 48)).astype("u2"), photometric="minisblack")
+    os.utime(source, (1e9, 1e9))
+    denoise(source, "-o", out)
+    assert "1 done before" in denoise(source, "-o", out).output
+    tifffile.memmap(source)[1, 20, 20] += 1
+    os.utime(source)
+    assert "--overwrite" in str(denoise(source, "-o", out).exception)
+
+
 def test_a_clash_with_an_input_is_found_before_any_work(folder, passes):
     tifffile.imwrite(folder / "a.2_mean.ome.tif", np.ones((20, 20), "u1"))
     before = contents(folder)

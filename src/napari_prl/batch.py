@@ -100,6 +100,8 @@ class Batch:
         for file, images in opened.items():
             # Files that differ only in their extension keep it.
             base = stem(file) if stems[file.parent, stem(file).casefold()] == 1 else file.name
+            one_each = {image.files: image for image in images}  # series mostly share their files
+            records = {key: provenance(engine.model, level, one) for key, one in one_each.items()}
             for image in images:
                 name = file.parent.relative_to(root) / (base + image.name.removeprefix(stem(file)))
                 if (other := owners.setdefault(str(name).casefold(), file)) != file:
@@ -107,9 +109,7 @@ class Batch:
                         f"{other} and {file} would give the same outputs. Rename one."
                     )
                 targets = {output / f"{name}_{map}{suffix}": [map] for map in check_maps(maps)}
-                self._plan(
-                    Job(image, targets, provenance(engine.model, level, image)), opened, overwrite
-                )
+                self._plan(Job(image, targets, records[image.files]), opened, overwrite)
 
     def _open(self, files: list[Path]) -> Iterator[tuple[Path, list[Image]]]:
         covered: set[Path] = set()  # each file of a multi-file set opens the whole set

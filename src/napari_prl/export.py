@@ -23,18 +23,16 @@ if TYPE_CHECKING:
     from napari_prl.io.write_zarr import ZarrMaps
 
 Targets = Mapping[Path, Sequence[str]]  # each file, and the maps that go into it
-_SAMPLED_BYTES = 2**20
+_HASHED_BYTES = 2**26
 
 
-def _fingerprint(path: Path) -> str:
-    """Tells a changed input from its earlier self, from its size and its two ends."""
-    files = sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
-    digest = hashlib.sha256(str([file.stat().st_size for file in files]).encode())
-    for file in dict.fromkeys([files[0], files[len(files) // 2], files[-1]]):
-        with file.open("rb") as stream:
-            digest.update(stream.read(_SAMPLED_BYTES))
-            stream.seek(max(stream.tell(), file.stat().st_size - _SAMPLED_BYTES))
-            digest.update(stream.read())
+def _fingerprint(paths: Iterable[Path]) -> str:
+    """Tells a changed input from its earlier self: by content or, if it is large, by its dates."""
+    files = [f for path in paths for f in sorted([path, *path.rglob("*")]) if f.is_file()]
+    stats = [file.stat() for file in files]
+    small, digest = sum(stat.st_size for stat in stats) <= _HASHED_BYTES, hashlib.sha256()
+    for file, stat in zip(files, stats, strict=True):
+        digest.update(file.read_bytes() if small else b"%d %d," % (stat.st_size, stat.st_mtime_ns))
     return f"sha256:{digest.hexdigest()[:16]}"
 
 
@@ -47,7 +45,7 @@ def provenance(model: Model, level: float, image: Image | None = None) -> dict[s
         "version": __version__,
     }
     if image is not None and image.files:
-        record |= {"source": image.files[0].name, "source_id": _fingerprint(image.files[0])}
+        record |= {"source": image.files[0].name, "source_id": _fingerprint(image.files)}
     return record
 
 

@@ -42,6 +42,7 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, truth, rng
     assert reopened.provenance[-1]["steps"] == 150
     result = napari_prl.run(rippled(truth, rng), model=reopened)
     assert 0.9 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.985
+    assert "the fine-tuned model" in result.methods()
     assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
 
 

@@ -137,6 +137,18 @@ def test_a_new_level_updates_the_bounds_in_place(viewer, widget, press, idle, no
     )
 
 
+def test_the_methods_text_names_the_weights_and_the_level(viewer, widget, press, noisy, qapp):
+    viewer.add_image(noisy)
+    widget.level.setValue(68)
+    press()
+    widget.methods_button.click()
+    text = qapp.clipboard().text()
+    assert text == run(noisy, level=0.68).methods()
+    assert napari_prl.load_model().digest in text
+    assert "68% credible" in text
+    assert "fine-tuned" not in text
+
+
 def test_the_pixel_under_the_cursor(viewer, widget, press, noisy):
     viewer.add_image(noisy, scale=(2, 0.5))
     press()

@@ -156,7 +156,7 @@ def read_tiff(path: Path, stack: ExitStack) -> list[Image]:
             if set(axes) <= set("QIYX") and len(axes) > 2 and series.shape[-1] in (3, 4):
                 axes = "YXS".rjust(len(axes), "Q")
             stated, names = _ome(root, number) if root else _vendor(file, series.keyframe)
-            pages = series.pages if series.is_multifile else ()
+            pages = series.pages if series.is_multifile else [series.pages[0]]
             others = sorted({Path(page.parent.filehandle.path) for page in pages} - {path})
             steps, provenance = calibration(axes, stated), _provenance(root, number)
             images.append(Image(pixels, axes, "", steps, tuple(names), (path, *others), provenance))

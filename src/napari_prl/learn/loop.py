@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from napari_prl.files import atomic
+from napari_prl.learn.muon import Muon
 from napari_prl.model.generator import Batch, Generator
 
 Batches = Callable[[np.random.Generator], Batch]
@@ -64,10 +65,6 @@ class Step:
     scores: Scores | None
 
 
-def _as_matrix(filters: Tensor) -> Tensor:
-    return filters.permute(0, 2, 3, 1).flatten(1)  # a view, as the layout is channels-last
-
-
 class Trainer:
     """Trains `network` in place, and keeps the weights that validated best.
 
@@ -92,15 +89,12 @@ class Trainer:
         self.best = self._weights()
 
         hidden = network.hidden_filters() if recipe.muon_rate else []
-        # Muon takes only matrices, so it gets views of the filters.
-        self._matrices = {filters: _as_matrix(filters.detach()) for filters in hidden}
-        others = [p for p in network.parameters() if p not in self._matrices]
+        others = [p for p in network.parameters() if p not in set(hidden)]
         self._optimisers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(others, recipe.rate, (0.9, 0.99), weight_decay=0, fused=True)
         ]
         if hidden:
-            matrices = list(self._matrices.values())
-            self._optimisers.append(torch.optim.Muon(matrices, recipe.muon_rate, 0.02))
+            self._optimisers.append(Muon(hidden, recipe.muon_rate))
         self._loss = torch.compile(network.loss) if recipe.compile else network.loss
         if checkpoint is not None and checkpoint.exists():
             self._resume(checkpoint)
@@ -151,8 +145,6 @@ class Trainer:
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.clip)
         if norm.isfinite():
-            for filters, matrix in self._matrices.items():
-                matrix.grad = None if filters.grad is None else _as_matrix(filters.grad)
             factor = recipe.rate_factor(self.step, self.spent)
             for optimiser in self._optimisers:
                 optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * factor

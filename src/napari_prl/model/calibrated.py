@@ -80,7 +80,7 @@ class CalibratedPRL(Generator):
     sees only ratios.
     """
 
-    margin = 96
+    margin = 112
     equivariant = True
 
     def __init__(self, architecture: CalibratedArchitecture | None = None) -> None:

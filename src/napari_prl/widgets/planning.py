@@ -1,5 +1,6 @@
 """From a layer and the Denoise dock's settings to a run that fits in memory."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +40,7 @@ def plan_run(
     needed = 4 * held_layout(layout, planes).size * (len(maps) + samples)
     free = psutil.virtual_memory().available
     on_demand = not planes and (not in_memory(image.pixels) or needed > free / 4)
-    if (needed := needed // np.prod(layout.stack_shape) if on_demand else needed) > free:
+    if (needed := needed // math.prod(layout.stack_shape) if on_demand else needed) > free:
         raise MemoryError(
             f"One plane's layers need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. "
             "Use Denoise a folder with OME-Zarr, which streams to disk."
