@@ -1,10 +1,16 @@
 """Denoising with calibrated uncertainty, by Probabilistic Residual Learning."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = ["Model", "Report", "Result", "evaluate", "finetune", "load_model", "read_images", "run"]
+
+# torch reads this at its first allocation. Without huge pages, which NumPy asks for by itself,
+# page faults take a third of the time on large tiles.
+if os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Names are imported on first use, so that importing the package does not load torch.
 _HOMES = {

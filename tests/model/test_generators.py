@@ -34,6 +34,15 @@ def test_the_closed_forms_match_integration(rng):
     )
 
 
+@pytest.mark.parametrize("core", [np.s_[32:61, 48:80], np.s_[:17, 81:], np.s_[45:46, :]])
+def test_a_core_alone_is_that_part_of_the_whole(noisy, core):
+    network, image = napari_prl.load_model().network, torch.tensor(noisy[None, :99, :125] / 9)
+    with torch.no_grad():
+        whole, part = network(image.float()), network(image.float(), True, core)
+    for name, values in vars(whole).items():
+        torch.testing.assert_close(getattr(part, name), values[..., *core], rtol=1e-3, atol=1e-4)
+
+
 def test_the_loss_is_least_at_the_true_width_and_correlation():
     torch.manual_seed(0)
     truth = torch.randn(8, 64, 64)

@@ -54,12 +54,11 @@ class _Input:
 
     def finish(self, posterior: Posterior, index: int) -> Patch:
         """The core's posterior, back in the image's units."""
-        limits, crop = self.window.limits, (index, ..., *self.core)
-        loadings = posterior.loadings[crop]
+        limits, loadings = self.window.limits, posterior.loadings[index]
         channels = loadings.new_empty(channel.LOADINGS.start + len(loadings), *self.observed.shape)
         channels[channel.LOADINGS] = loadings
-        slopes = torch.mul(posterior.slopes[crop], self.scale, out=channels[channel.SLOPES])
-        mean = torch.mul(posterior.mean[crop], self.scale, out=channels[channel.MEAN])
+        slopes = torch.mul(posterior.slopes[index], self.scale, out=channels[channel.SLOPES])
+        mean = torch.mul(posterior.mean[index], self.scale, out=channels[channel.MEAN])
         mean.add_(self.centre).clamp_min_(limits.floor)
         observed = channels[channel.OBSERVED].copy_(torch.from_numpy(self.observed))
         saturated = channels[channel.SATURATED].zero_()
@@ -94,7 +93,7 @@ class Engine:
         return Engine, (model, self._device_name, self.tile)
 
     def predict(self, windows: Sequence[Window], joint: bool) -> list[Patch]:
-        """The posteriors of the cores of windows of one shape, in one pass if memory allows."""
+        """The posteriors of the cores of windows cut alike, in one pass if memory allows."""
         side = max(windows[0].core.shape)
         if side <= self._tile_that_fits:
             try:
@@ -122,7 +121,7 @@ class Engine:
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         ):
             batch = torch.stack([one.tensor for one in inputs]).to(self.device)
-            posterior = self.network(batch, joint)
+            posterior = self.network(batch, joint, inputs[0].core)
             return [one.finish(posterior, index) for index, one in enumerate(inputs)]
 
     def _in_pieces(self, window: Window, joint: bool) -> Patch:

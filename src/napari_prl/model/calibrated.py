@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from napari_prl.model import losses
 from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import box_mean, box_sum
-from napari_prl.model.generator import Batch, Generator
+from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
 from napari_prl.model.posterior import SEGMENTS, Posterior
 
 _HIDDEN = 48
@@ -60,12 +60,19 @@ class _Level(nn.Module):
             self.up = _conv(coarser[0], 4 * width, 1)
             self.after = nn.Sequential(*(_Block(width) for _ in range(blocks[0])))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, wanted: Crop = WHOLE) -> Tensor:
         features = self.before(features)
         if self.inner is None:
-            return features
-        coarse = self.up(self.inner(self.down(features)))
-        return self.after(features + F.pixel_shuffle(coarse, 2))
+            return features[..., *wanted]
+        coarse = F.pixel_shuffle(self.up(self.inner(self.down(features))), 2)
+        return self.after(features[..., *wanted] + coarse[..., *wanted])
+
+
+def _pointwise(layer: nn.Conv2d, hidden: Tensor) -> Tensor:
+    """A 1 x 1 convolution as a product, which turns channels-last into channels-first for free."""
+    weights = layer.weight.flatten(1).expand(len(hidden), -1, -1)
+    mixed = torch.baddbmm(layer.get_parameter("bias")[:, None], weights, hidden.flatten(2))
+    return mixed.unflatten(2, hidden.shape[2:]).float()
 
 
 def _unfold(half: Tensor) -> Tensor:
@@ -101,7 +108,7 @@ class CalibratedPRL(Generator):
             nn.init.zeros_(parameter)
         self.loadings.get_parameter("bias").data.fill_(0.5)
 
-    def forward(self, image: Tensor, joint: bool = True) -> Posterior:
+    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
         height, width = image.shape[-2:]
         padding = (0, -width % self.multiple, 0, -height % self.multiple)
         padded = F.pad(image, padding, value=torch.nan)[:, None]
@@ -114,23 +121,37 @@ class CalibratedPRL(Generator):
         detail = detail / unit
         detail = detail + (1 - known) * box_mean(detail, known, 3)
 
-        features = self.body(self.stem(detail).contiguous(memory_format=torch.channels_last))
+        # The finest level's last blocks and the head see only a few pixels, so they can skip
+        # most of a tile's context.
+        near, halved, crop = zip(*map(self._near, core, (height, width)), strict=True)
+        stem = self.stem(detail).contiguous(memory_format=torch.channels_last)
+        features = self.body(stem, halved)
+        values, fine = values[..., *near], fine[..., *near]
         residual = _unfold(self.residual(features))
         size = features.float().square().mean(1, keepdim=True).add(1e-12).sqrt()
         cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
         hidden = self.hidden(features / size).add_(cues).relu_()
-        trust, smooth = _unfold(self.gate(hidden)).chunk(2, 1)
+        trust, smooth = _unfold(_pointwise(self.gate, hidden)).chunk(2, 1)
         # The clamps let either part be exactly off: on a bright bead even a trace does harm.
         trust = 2 * trust.sigmoid() * (trust / 2 + 2).clamp(0, 1)
         residual = trust * residual + smooth.clamp_min(0).tanh() * fine
 
-        slopes = _unfold(self.slopes(hidden).float().clamp(-16, 8).exp() * (0.3 * unit * size))
+        slopes = _pointwise(self.slopes, hidden).clamp_(-16, 8).exp_()
+        slopes = _unfold(slopes * (0.3 * unit * size))
         loadings = slopes[:, :0]
         if joint:
-            loadings = _unfold(self.loadings(hidden))
+            loadings = _unfold(_pointwise(self.loadings, hidden))
             loadings = loadings * loadings.square().sum(1, keepdim=True).add(1e-12).rsqrt()
-        crop = (..., slice(height), slice(width))
-        return Posterior((values - residual * unit)[:, 0][crop], slopes[crop], loadings[crop])
+        mean = (values - residual * unit)[:, 0]
+        return Posterior(mean[..., *crop], slopes[..., *crop], loadings[..., *crop])
+
+    def _near(self, core: slice, length: int) -> tuple[slice, slice, slice]:
+        """Along one axis: what is near `core`, that at half resolution, and `core` within it."""
+        start, stop, _ = core.indices(length)
+        reach = 2 * self.architecture.blocks[0] + 4
+        first, last = max(0, start // 2 - reach), (stop + 1) // 2 + reach
+        inside = slice(start - 2 * first, stop - 2 * first)
+        return slice(2 * first, 2 * last), slice(first, last), inside
 
     @staticmethod
     def _cues(fine: Tensor, residual: Tensor, size: Tensor) -> Tensor:

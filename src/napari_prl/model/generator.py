@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from napari_prl.model.posterior import Posterior
 
+Crop = tuple[slice, slice]
+WHOLE = (slice(None), slice(None))
+
 
 class Batch(NamedTuple):
     """Training patches, each (B, H, W). NaN in `noisy` marks a pixel as missing.
@@ -31,8 +34,11 @@ class Generator(nn.Module, ABC):
     draft = False  # set while a cheaper, rougher posterior will do
 
     @abstractmethod
-    def forward(self, image: Tensor, joint: bool = True) -> Posterior:
-        """The posterior of (B, H, W) planes; NaN is missing. `joint` adds the loadings."""
+    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
+        """The posterior inside `core` of (B, H, W) planes, in which NaN is missing.
+
+        `joint` adds the loadings.
+        """
 
     @abstractmethod
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:

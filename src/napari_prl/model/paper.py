@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from napari_prl.model import losses
 from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import box_mean
-from napari_prl.model.generator import Batch, Generator
+from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
 from napari_prl.model.posterior import SEGMENTS, Posterior
 
 LATENT = 6
@@ -118,8 +118,9 @@ class PaperPRL(Generator):
         loadings = (mixture / mixture.norm())[:, None, None].expand(len(mean), -1, *mean.shape[1:])
         return Posterior(mean, slopes, loadings)
 
-    def forward(self, image: Tensor, joint: bool = True) -> Posterior:
-        return self._posterior(*self._moments(image), self.spread, self.mixture[: FIELDS * joint])
+    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
+        mean, variance = (moment[:, *core] for moment in self._moments(image))
+        return self._posterior(mean, variance, self.spread, self.mixture[: FIELDS * joint])
 
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
         """Half the summed squared error of one sample with z from Q, plus 0.1 KL(Q, S)."""
