@@ -43,9 +43,9 @@ def _defects(rng: np.random.Generator, shape: tuple[int, ...], sd: float) -> Ima
     for lines in ((shape[0], 1), (1, shape[1])):
         if rng.random() < 0.1:
             pattern += log_uniform(rng, 0.03, 0.4) * sd * _normal(rng, lines)
-    if rng.random() < 0.1:
+    if rng.random() < 0.15:
         count = rng.poisson(pattern.size * log_uniform(rng, 5e-5, 1e-3))
-        hottest = 12 if rng.random() < 0.6 else 1000
+        hottest = 12 if rng.random() < 0.5 else 5000
         pattern.flat[rng.integers(pattern.size, size=count)] += (
             4 * sd * hottest ** rng.random(count)
         )

@@ -25,9 +25,10 @@ class Mixture:
         self._specimens = corpus.Shelf(corpus.specimens(specimens, split), side)
         self._spots = corpus.Shelf(corpus.spots(max(1, specimens // 3), split), side)
         self._shares = {
-            self.photograph: 0.25,
-            self.micrograph: 0.34,
+            self.photograph: 0.22,
+            self.micrograph: 0.32,
             self.specimen: 0.22,
+            self.bright_specimen: 0.05,
             self.faint_spots: 0.08,
             self.beads: 0.08,
             self.flat_field: 0.03,
@@ -58,6 +59,11 @@ class Mixture:
 
     def specimen(self, rng: np.random.Generator) -> Pair:
         return self._expose(rng, self._specimens.patch(rng))
+
+    def bright_specimen(self, rng: np.random.Generator) -> Pair:
+        """Nearly free of noise, so that a dense mesh is not taken for correlated noise."""
+        image = self._specimens.patch(rng).image + log_uniform(rng, 0.01, 0.3)
+        return self._count(rng, image * log_uniform(rng, 2e3, 2e5))
 
     def faint_spots(self, rng: np.random.Generator) -> Pair:
         background = log_uniform(rng, 0.1, 20)

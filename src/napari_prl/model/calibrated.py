@@ -99,7 +99,7 @@ class CalibratedPRL(Generator):
         self.residual = _conv(width, 4)
         self.hidden = nn.Conv2d(width, _HIDDEN, 3, padding=1)
         self.cues = _conv(12, _HIDDEN, 1)
-        self.gate = nn.Conv2d(_HIDDEN, 8, 1)
+        self.gate = nn.Conv2d(_HIDDEN, 4, 1)
         self.slopes = nn.Conv2d(_HIDDEN, 4 * SEGMENTS, 1)
         self.loadings = nn.Conv2d(_HIDDEN, 4 * FIELDS, 1)
         for layer in (self.residual, self.slopes, self.loadings):
@@ -131,10 +131,9 @@ class CalibratedPRL(Generator):
         size = features.float().square().mean(1, keepdim=True).add(1e-12).sqrt()
         cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
         hidden = self.hidden(features / size).add_(cues).relu_()
-        trust, smooth = _unfold(_pointwise(self.gate, hidden)).chunk(2, 1)
-        # The clamps let either part be exactly off: on a bright bead even a trace does harm.
-        trust = 2 * trust.sigmoid() * (trust / 2 + 2).clamp(0, 1)
-        residual = trust * residual + smooth.clamp_min(0).tanh() * fine
+        gate = _unfold(_pointwise(self.gate, hidden))
+        # The clamp lets the gate shut fully: on a bright bead even a trace does harm.
+        residual = residual * 2 * gate.sigmoid() * (gate / 2 + 2).clamp(0, 1)
 
         slopes = _pointwise(self.slopes, hidden).clamp_(-16, 8).exp_()
         slopes = _unfold(slopes * (0.3 * unit * size))
@@ -159,7 +158,7 @@ class CalibratedPRL(Generator):
 
         Beside a very bright object the features are thousands of times the noise, and what
         leaks from them into the residual exceeds it. D cannot see that, but the head can
-        from these ratios, and then it swaps the residual for plain 3 x 3 smoothing.
+        from these ratios, and then it shuts the gate.
         """
         near = box_sum(fine.square(), 3)
         powers = torch.cat([near / 9, box_sum(near, 5) / 225, box_sum(residual.square(), 3) / 9], 1)

@@ -114,6 +114,8 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         say = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
         point = (say * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
         scores = torch.tensor(_SCORES, device=miss.device)
-        marginal = (known * quantile_loss(miss, scaled.offsets(scores), scores, sd + 0.003)).mean()
+        # By pixels alone, a patch that stands for a tiny image would have no say at all.
+        weight = known * (known[0].numel() / count) ** 0.75
+        marginal = (weight * quantile_loss(miss, scaled.offsets(scores), scores, sd + 0.003)).mean()
         joint = window_loss(miss, (known * (sd + 0.001))[:, None] * posterior.loadings, windows)
-        return point + 1.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.25 * joint
+        return point + 1.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.4 * joint
