@@ -17,7 +17,7 @@ from napari_prl.model.library import ModelLike
 from napari_prl.model.report import Report
 from napari_prl.progress import Progress, drain
 from napari_prl.result import Result
-from napari_prl.sources import as_images, in_memory, is_dask, one_image
+from napari_prl.sources import as_images, in_memory, is_dask, let_go, one_image
 
 if TYPE_CHECKING:
     from napari_prl.learn.pairs import Pairs
@@ -59,13 +59,14 @@ def run(
         By default a bar shows if there is a terminal.
     """
     normal_score(level)
-    source = one_image(as_images(image, axes), series)
+    source = one_image(images := as_images(image, axes), series)
     if eager := in_memory(source.pixels):
         # Later intervals and measurements must not follow changes to the caller's array.
         source = replace(source, pixels=source.pixels.copy())
     result = Result(source, Engine(model, device, tile), level, progress)
     if eager or (result.layout.size <= _EAGER_PIXELS and not is_dask(source.pixels)):
         result.maps()
+        let_go(*images)
     return result
 
 
@@ -122,7 +123,7 @@ def finetune(
     tuning = FineTuning(_pairs(noisy, clean, axes), Engine(model, device), seed)
     for _ in tuning.prepare():
         pass
-    state = None if checkpoint is None else tuning.checkpoint(Path(checkpoint))
+    state = None if checkpoint is None else tuning.checkpoint(Path(checkpoint).expanduser())
 
     def shares() -> Iterator[float]:
         spent = 0.0

@@ -13,12 +13,13 @@ import numpy as np
 
 from napari_prl.background import ahead
 from napari_prl.export import check_target, provenance, write_in_parallel, write_tiles
-from napari_prl.inference.axes import Layout, check_pixels
+from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import MAPS, check_maps, normal_score
 from napari_prl.io.image import Image
-from napari_prl.io.read import find_images, read_images, stem
+from napari_prl.io.read import find_images, provenance_of, stem
+from napari_prl.sources import as_images
 
 Format = Literal["tiff", "zarr"]
 _PRELOADED_PIXELS = 2048**2
@@ -30,7 +31,7 @@ class Job:
 
     image: Image
     targets: dict[Path, list[str]]
-    record: dict[str, str]
+    record: dict[str, str] = field(default_factory=dict)  # filled in when it starts
     error: Exception | None = None
 
     @property
@@ -70,7 +71,7 @@ def _inputs(paths: Sequence[Path]) -> tuple[list[Path], Path]:
 
 
 class Batch:
-    """Plans on creation, reading only headers. `run` does the work."""
+    """Plans on creation, from the headers and any earlier results. `run` does the work."""
 
     def __init__(
         self,
@@ -100,8 +101,6 @@ class Batch:
         for file, images in opened.items():
             # Files that differ only in their extension keep it.
             base = stem(file) if stems[file.parent, stem(file).casefold()] == 1 else file.name
-            one_each = {image.files: image for image in images}  # series mostly share their files
-            records = {key: provenance(engine.model, level, one) for key, one in one_each.items()}
             for image in images:
                 name = file.parent.relative_to(root) / (base + image.name.removeprefix(stem(file)))
                 if (other := owners.setdefault(str(name).casefold(), file)) != file:
@@ -109,7 +108,7 @@ class Batch:
                         f"{other} and {file} would give the same outputs. Rename one."
                     )
                 targets = {output / f"{name}_{map}{suffix}": [map] for map in check_maps(maps)}
-                self._plan(Job(image, targets, records[image.files]), opened, overwrite)
+                self._plan(Job(image, targets), opened, overwrite)
 
     def _open(self, files: list[Path]) -> Iterator[tuple[Path, list[Image]]]:
         covered: set[Path] = set()  # each file of a multi-file set opens the whole set
@@ -117,10 +116,7 @@ class Batch:
             if file in covered:
                 continue
             try:
-                images = read_images(file)
-                for image in images:
-                    check_pixels(image.pixels, str(file))
-                    Layout.of(image.pixels.shape, image.axes)
+                images = as_images(file)
             except (OSError, ValueError, TypeError, ImportError) as error:
                 self._fail(file, error)
                 continue
@@ -137,7 +133,7 @@ class Batch:
         for path in list(job.targets):
             check_target(path, inputs if path.exists() and overwrite else job.image.files)
             if path.exists() and not overwrite:
-                if not _made_as(path, job.record):
+                if not _made_as(path, provenance(self.engine.model, self.level, job.image)):
                     raise FileExistsError(
                         f"{path} exists, and was not made from this input with this model and "
                         "level. Choose another output folder, or pass --overwrite."
@@ -156,11 +152,12 @@ class Batch:
     def _posteriors(self, preload: bool) -> Iterator[tuple[Job, ImagePosterior]]:
         for job in self.jobs:
             pixels = job.image.pixels
-            if preload and job.pixels <= _PRELOADED_PIXELS:
-                try:
+            try:
+                job.record = provenance(self.engine.model, self.level, job.image)
+                if preload and job.pixels <= _PRELOADED_PIXELS:
                     pixels = np.asarray(pixels)
-                except (OSError, ValueError) as error:
-                    job.error = error
+            except (OSError, ValueError) as error:
+                job.error = error
             yield job, ImagePosterior(pixels, Layout.of(pixels.shape, job.image.axes), self.engine)
 
     def _computed(self) -> Iterator[tuple[tuple[Job, ImagePosterior], TileMaps | None]]:
@@ -215,8 +212,5 @@ def _unless_failed(job: Job, tiles: Iterable[TileMaps | None]) -> Iterator[TileM
 
 
 def _made_as(path: Path, record: dict[str, str]) -> bool:
-    try:
-        found = read_images(path)[0].provenance or {}
-    except (OSError, ValueError):
-        return False
+    found = provenance_of(path)
     return all(found.get(key) == record[key] for key in ("weights", "level", "source_id"))

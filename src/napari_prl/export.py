@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,11 +28,15 @@ _HASHED_BYTES = 2**26
 
 def _fingerprint(paths: Iterable[Path]) -> str:
     """Tells a changed input from its earlier self: by content or, if it is large, by its dates."""
-    files = [f for path in paths for f in sorted([path, *path.rglob("*")]) if f.is_file()]
-    stats = [file.stat() for file in files]
-    small, digest = sum(stat.st_size for stat in stats) <= _HASHED_BYTES, hashlib.sha256()
-    for file, stat in zip(files, stats, strict=True):
-        digest.update(file.read_bytes() if small else b"%d %d," % (stat.st_size, stat.st_mtime_ns))
+    stats = {f: f.stat() for path in paths for f in sorted([path, *path.rglob("*")]) if f.is_file()}
+    return _digest(tuple((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items()))
+
+
+@lru_cache(1)  # for the next series of the same file
+def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+    small, digest = sum(size for _, size, _ in files) <= _HASHED_BYTES, hashlib.sha256()
+    for file, size, date in files:
+        digest.update(file.read_bytes() if small else b"%d %d," % (size, date))
     return f"sha256:{digest.hexdigest()[:16]}"
 
 

@@ -76,9 +76,7 @@ class Result:
                 f"The result needs {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is free. "
                 "Pass the image as a path or a dask array, and stream it with result.save()."
             )
-        shapes = dict.fromkeys(names, self.layout.shape)
-        shapes |= {"samples": (samples, *self.layout.shape)} if samples else {}
-        arrays = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
+        arrays = self.layout.blank_maps(names, samples)
 
         def fill() -> Iterator[int]:
             for plane, tile, maps in self.posterior.maps(names, level, samples=samples, seed=seed):

@@ -11,7 +11,7 @@ import numpy as np
 from napari_prl.inference.axes import Layout, check_pixels
 from napari_prl.io.frames import Frames
 from napari_prl.io.image import Image
-from napari_prl.io.read import read_images
+from napari_prl.io.read import FileArray, read_images
 
 _LETTERS = {"time": "T", "channel": "C", "row": "Y", "col": "X", "column": "X"}
 
@@ -55,6 +55,13 @@ def as_images(source: Any, axes: str | None = None) -> list[Image]:
         replace(image, axes=Layout.of(image.pixels.shape, axes or image.axes or None).axes)
         for image in images
     ]
+
+
+def let_go(*images: Image | None) -> None:
+    """Close the images' files until their next read, as a process may hold only so many."""
+    for image in images:
+        if image is not None and isinstance(image.pixels, FileArray):
+            image.pixels.close()
 
 
 def _read_series(arrays: list[Any], index: tuple[int, ...], key: tuple[Any, ...]) -> Any:

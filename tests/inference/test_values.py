@@ -179,6 +179,13 @@ def test_saturated_pixels_have_no_upper_bound(truth, rng, top, scale):
     assert np.isfinite([result.mean, result.lower]).all()
 
 
+def test_one_brightest_pixel_of_255_is_saturated_only_in_8_bits(noisy):
+    counts = noisy + (255 - noisy.max())
+    assert np.count_nonzero(counts == 255) == 1
+    assert np.isfinite(run(counts).upper).all()
+    assert np.isinf(run(counts.astype("u1")).upper[counts == 255]).all()
+
+
 @pytest.mark.parametrize(
     ("image", "options", "cause"),
     [

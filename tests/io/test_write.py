@@ -129,3 +129,9 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(result, tmp_pat
         np.sort(read_images(path)[0].pixels, None), np.sort(result.mean, None)
     )
     assert read_images(result.save(path, ["lower"], overwrite=True))[0].provenance["map"] == "lower"
+
+
+def test_a_name_for_one_channel_is_not_given_to_its_four_samples(rng, tmp_path):
+    image = Image(rng.poisson(9, (20, 24, 4)), "YXS", channel_names=("RGBA",))
+    saved = read_images(run(image).save(tmp_path / "a.ome.tif"))[0]
+    assert (saved.pixels.shape, saved.channel_names) == ((4, 20, 24), ())

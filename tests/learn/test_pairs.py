@@ -1,15 +1,18 @@
 import numpy as np
+import psutil
 import pytest
 import tifffile
 from scipy import ndimage
 
+import napari_prl
 from napari_prl.learn.matching import match_folders
-from napari_prl.learn.pairs import aligned_planes, find_pairs
+from napari_prl.learn.pairs import find_pairs
+from napari_prl.learn.planes import aligned_planes
 from napari_prl.specimens import specimen
 
 
 def aligned(noisy, clean=None):
-    return [pair for _, pair in aligned_planes(find_pairs(noisy, clean))]
+    return [pair for _, pair in aligned_planes(find_pairs(noisy, clean), [])]
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (2, -1), (-1.4, 0.5)])
@@ -59,7 +62,52 @@ def test_repeated_frames_are_paired_with_the_mean_of_the_others(truth, rng, coun
 
 def test_one_clean_image_serves_many_frames_and_they_count_as_one_specimen(truth, rng):
     pairs = find_pairs(rng.poisson(truth, (2, *truth.shape)), truth)
-    assert [specimen for specimen, _ in aligned_planes(pairs)] == [0, 0]
+    assert [specimen for specimen, _ in aligned_planes(pairs, [])] == [0, 0]
+
+
+def test_padding_in_a_reference_does_not_bend_the_gain(noisy, truth, rng):
+    clean = rng.poisson(8 * truth) / 8 + 100
+    clean[:20, :20] = 0
+    assert aligned(noisy + 100, clean)[0].fit.gain == pytest.approx(1, abs=0.03)
+
+
+def test_a_stacks_empty_planes_are_left_out_and_named(truth, rng):
+    light = np.stack([np.ones_like(truth), truth, truth.T, 0 * truth, 0 * truth])
+    report = napari_prl.evaluate(rng.poisson(light), rng.poisson(20 * light))
+    assert len(report.pairs) == 2
+    assert [name[-3:] for name in report.left_out] == ["[0]", "[3]", "[4]"]
+    assert "[4]: left out" in str(report)
+    with pytest.raises(ValueError, match="unrelated|blank"):
+        aligned(rng.poisson(light), rng.poisson(20 * light[:, ::-1, ::-1]))
+
+
+def test_planes_of_one_stack_are_held_out_together_if_there_are_other_stacks(truth, rng):
+    light = np.stack([truth, truth.T])
+    pairs = find_pairs([rng.poisson(light)] * 2, [light] * 2)
+    assert [specimen for specimen, _ in aligned_planes(pairs, [])] == [0, 0, 1, 1]
+
+
+def test_a_z_stack_is_not_taken_for_repeated_frames(tmp_path, truth, rng):
+    stack, path = rng.poisson(truth, (2, *truth.shape)).astype("u2"), tmp_path / "a.tif"
+    tifffile.imwrite(path, stack, imagej=True, metadata={"axes": "ZYX", "unit": "um"})
+    assert len(aligned(path)) == 2
+    metadata = {"axes": "ZYX", "unit": "um", "spacing": 0.3}
+    tifffile.imwrite(path, stack, imagej=True, metadata=metadata)
+    with pytest.raises(ValueError, match="Z-stack with a step of 0.3"):
+        find_pairs(path)
+    assert find_pairs(path, axes="TYX").sources
+
+
+def test_files_are_not_left_open(tmp_path, noisy, truth):
+    tifffile.imwrite(tmp_path / "a.tif", noisy)
+    tifffile.imwrite(tmp_path / "b.tif", truth)
+    pairs, result = (
+        find_pairs(tmp_path / "a.tif", tmp_path / "b.tif"),
+        napari_prl.run(tmp_path / "b.tif"),
+    )
+    assert len(list(aligned_planes(pairs, []))) == 1
+    assert not [f for f in psutil.Process().open_files() if tmp_path.name in f.path]
+    assert result.interval(0.5)[0].shape == truth.shape
 
 
 def touch(folder, *names):
@@ -99,4 +147,5 @@ def test_an_ambiguous_match_is_refused(tmp_path):
 def test_a_folder_of_single_frames_is_one_series_of_repeats(tmp_path, truth, rng):
     for index in range(2):
         tifffile.imwrite(tmp_path / f"frame{index}.tif", rng.poisson(truth).astype("u2"))
+    napari_prl.run(tmp_path / "frame0.tif").save(tmp_path / "earlier.ome.tif")
     assert len(aligned(tmp_path)) == 2

@@ -14,6 +14,17 @@ def labels():
     return labels
 
 
+def test_labels_in_any_order_need_one_pass_for_each_tile(noisy, rng, passes, monkeypatch):
+    monkeypatch.setattr("napari_prl.inference.image_posterior.KEPT_BYTES", 400_000)  # one tile
+    result, labels = run(noisy, tile=64), np.zeros(noisy.shape, int)
+    labels[8::16, 8::16].flat = 1 + rng.permutation(144)
+    passes.clear()
+    table = result.regions(labels)
+    assert len(passes) == 9
+    expected = result.mean[labels > 0][labels[labels > 0].argsort()]
+    np.testing.assert_allclose(table["mean"], expected, rtol=1e-5)
+
+
 def test_closed_forms_match_brute_force_sampling(noisy, labels):
     result = run(noisy[:48, :48] + 5)
     samples, table = result.sample(3000), result.regions(labels)

@@ -41,6 +41,12 @@ def test_a_version_1_file_still_gives_its_result():
     )
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert napari_prl.load_model().save("~/a.safetensors") == tmp_path / "a.safetensors"
+
+
 def test_saving_never_replaces_silently(saved):
     with pytest.raises(FileExistsError, match="overwrite=True"):
         napari_prl.load_model().save(saved)

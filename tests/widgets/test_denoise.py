@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QLineEd
 import napari_prl
 from napari_prl import run
 from napari_prl.inference.engine import Engine
+from napari_prl.widgets.reader import get_reader
 
 
 @pytest.fixture
@@ -274,6 +275,41 @@ def test_results_are_saved_with_the_layers_calibration(viewer, widget, press, id
     ]
     np.testing.assert_allclose(layers[0].scale, (0.065, 0.065))
     np.testing.assert_allclose(layers[3].data, run(source.data[2]).upper, rtol=1e-5)
+
+
+def test_a_file_opened_by_naparis_own_reader_keeps_its_header(
+    viewer, widget, press, idle, rng, tmp_path
+):
+    metadata = {"axes": "CYX", "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1}
+    metadata["Channel"] = {"Name": ["DAPI", "GFP"]}
+    tifffile.imwrite(
+        tmp_path / "a.tif", rng.poisson(5, (2, 40, 48)).astype("u2"), ome=True, metadata=metadata
+    )
+    viewer.open(tmp_path / "a.tif", plugin="napari")
+    widget.scope.setCurrentText("Whole stack")
+    press()
+    widget.save(tmp_path / "out.ome.tif")
+    idle(widget)
+    saved = napari_prl.read_images(tmp_path / "out.ome.tif")[0]
+    assert (saved.axes, saved.channel_names) == ("CYX", ("DAPI", "GFP"))
+    assert saved.steps == pytest.approx({"Y": 0.1, "X": 0.1})
+
+
+def test_the_reader_declines_a_plain_folder(tmp_path):
+    assert get_reader(str(tmp_path)) is None
+
+
+def test_a_rolled_view_shows_every_plane_at_the_end(viewer, widget, press, rng, monkeypatch):
+    monkeypatch.setattr("napari_prl.inference.image_posterior._BATCH_PIXELS", 1)
+    viewer.add_image(rng.poisson(5, (30, 40, 48)))
+    viewer.dims.order = (1, 0, 2)
+    refreshed = []
+    viewer.layers.events.inserted.connect(
+        lambda event: event.value.events.set_data.connect(lambda _: refreshed.append(widget.busy))
+    )
+    press()
+    assert refreshed[-1] is False
+    assert np.isfinite(outputs(viewer)["mean"]._slice.image.raw).all()
 
 
 def test_a_folder_is_processed(widget, idle, noisy, tmp_path):

@@ -45,6 +45,23 @@ def test_a_line_on_a_raw_image_gives_the_headless_band(viewer, widget, settled, 
     assert (settled()["upper"] > table["upper"]).all()
 
 
+def test_an_earlier_run_is_not_taken_for_new_pixels_or_for_a_copy(
+    viewer, widget, settled, dock, idle, noisy
+):
+    source, denoise = viewer.add_image(noisy), dock("Denoise")
+    denoise.denoise()
+    idle(denoise)
+    copy = viewer.add_layer(type(source)(noisy, metadata=viewer.layers[-1].metadata))
+    viewer.add_shapes([LINE], shape_type="line")
+    widget.image.choose(source)
+    before = settled()
+    source.data = noisy + 100
+    np.testing.assert_allclose(settled()["mean"], before["mean"] + 100, rtol=1e-4)
+    widget.image.choose(copy)
+    assert settled() is None
+    assert "without its posterior" in widget.status.text()
+
+
 @pytest.mark.parametrize(
     "transform",
     [

@@ -88,6 +88,12 @@ class Layout:
         part = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
         return part.T if self.yx[0] > self.yx[1] else part
 
+    def blank_maps(self, names: Sequence[str], samples: int = 0) -> dict[str, NDArray[np.float32]]:
+        """NaN in this shape for each name, and under "samples" for that many, if any."""
+        shapes = dict.fromkeys(names, self.shape)
+        shapes |= {"samples": (samples, *self.shape)} if samples else {}
+        return {name: np.full(shape, np.nan, np.float32) for name, shape in shapes.items()}
+
     def planar(self, array: NDArray[Any]) -> NDArray[Any]:
         """A view with Y and X last. The array may have extra axes in front."""
         return np.moveaxis(array, [axis - len(self.axes) for axis in self.yx], (-2, -1))

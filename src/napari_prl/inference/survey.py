@@ -49,6 +49,7 @@ class Survey:
     low_in_rows: NDArray[np.intp]
     low_in_columns: NDArray[np.intp]
     highest: dict[float, int]
+    eight_bit: bool
 
 
 def survey(pixels: NDArray[Any], box: Box) -> Survey:
@@ -61,7 +62,7 @@ def survey(pixels: NDArray[Any], box: Box) -> Survey:
         at_high = values == high
         highest[high] = int(np.count_nonzero(at_high))
         values[at_high] = np.nan
-    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest)
+    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest, pixels.dtype.itemsize == 1)
 
 
 def _first_line(filled: NDArray[np.intp]) -> int:
@@ -88,8 +89,10 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
     if not high > low:
         return Limits(-math.inf, math.inf, Box(0, 0, 0, 0))
 
+    # In deeper data that is dim, the one brightest pixel is 255 by chance in many a frame.
+    chance = high == 255 and counts[high] == 1 and not surveys[0].eight_bit
     # A histogram thins out toward its top, unless the top is the detector's.
-    clipped = high in _FULL_SCALES or counts[high] >= 2 * counts[below] + 8
+    clipped = (high in _FULL_SCALES and not chance) or counts[high] >= 2 * counts[below] + 8
     piled = height * width - rows.sum() >= max(4, 0.001 * height * width)
     top, left, bottom, right = map(_first_line, (rows, columns, rows[::-1], columns[::-1]))
     content = Box(top, left, height - bottom, width - right) if piled else Box(0, 0, *shape)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from napari_prl.inference.axes import Layout
 from napari_prl.io.image import Image, calibration, check_claim
 
 PROVENANCE_KEY = "napari_prl"
@@ -50,6 +51,6 @@ def read_zarr(path: Path, stack: ExitStack) -> list[Image]:
     node = zarr.open(path, mode="r")
     if isinstance(node, zarr.Group):
         return list(_images(node))
-    axes = ("YXS" if node.ndim > 2 and node.shape[-1] in (3, 4) else "YX").rjust(node.ndim, "Q")
+    axes = Layout.of(node.shape).axes
     check_claim(node.shape, axes, math.prod(node.chunks) * node.dtype.itemsize)
     return [Image(node, axes)]

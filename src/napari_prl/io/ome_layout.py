@@ -30,7 +30,8 @@ class OmeLayout:
                 free = [role for role in wanted if role not in roles]
                 if others[axis][0] in letters and free:
                     roles[axis] = free[0]
-        names = image.channel_names
+        count = others[roles.index("C")][1] if "C" in roles else 1
+        names = image.channel_names if len(image.channel_names) == count else ()
         if ("S", 3) in others and "C" not in image.axes:
             names = ("Red", "Green", "Blue")
         plane_shape = shape[image.axes.index("Y")], shape[image.axes.index("X")]

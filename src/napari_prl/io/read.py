@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,10 @@ def _suffix(path: Path) -> str:
         marked = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
         return ".zarr" if marked else ""
     return path.suffix.lower()
+
+
+def is_zarr(path: Path) -> bool:
+    return _suffix(path) == ".zarr"
 
 
 def stem(path: Path) -> str:
@@ -149,6 +153,14 @@ def read_images(path: str | os.PathLike[str]) -> list[Image]:
             ]
     finally:
         file.close()
+
+
+def provenance_of(path: Path) -> Mapping[str, str]:
+    """How napari-prl made a file; nothing if it did not, or if the file cannot be read."""
+    try:
+        return read_images(path)[0].provenance or {}
+    except (OSError, ValueError, ImportError):
+        return {}
 
 
 def _names(image: Image) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from napari_prl.inference.axes import Layout
 from napari_prl.io.frames import Frames
 from napari_prl.io.image import Image, calibration, check_claim, listed
 
@@ -153,8 +154,8 @@ def read_tiff(path: Path, stack: ExitStack) -> list[Image]:
             if number and series.keyframe.is_reduced:
                 continue
             pixels, axes = _pixels(file, series, stack), series.axes
-            if set(axes) <= set("QIYX") and len(axes) > 2 and series.shape[-1] in (3, 4):
-                axes = "YXS".rjust(len(axes), "Q")
+            if set(axes) <= set("QIYX") and "S" in (guess := Layout.of(series.shape).axes):
+                axes = guess
             stated, names = _ome(root, number) if root else _vendor(file, series.keyframe)
             pages = series.pages if series.is_multifile else [series.pages[0]]
             others = sorted({Path(page.parent.filehandle.path) for page in pages} - {path})

@@ -15,6 +15,10 @@ _LEAST_CORRELATION = 0.45
 _SWAPPED = 0.6
 
 
+class NoMatchError(ValueError):
+    """Two planes have no structure in common."""
+
+
 @dataclass(frozen=True)
 class Aligned:
     """Two planes in the noisy one's units, with NaN wherever either has no data.
@@ -98,10 +102,10 @@ def _share(noisy: Plane, clean: Plane) -> float:
 def align(name: str, noisy: Plane, clean: Plane) -> Aligned:
     """Match a pair, or refuse it with the cause."""
     if not all(np.isfinite(plane).sum() > 256 and np.nanstd(plane) > 0 for plane in (noisy, clean)):
-        raise ValueError(f"{name}: one of the images is blank. Leave this pair out.")
+        raise NoMatchError(f"{name}: one of the images is blank. Leave this pair out.")
     whole, correlation = _whole_shift(noisy, clean)
     if correlation < _LEAST_CORRELATION or abs(whole).max() == MOST_DRIFT:
-        raise ValueError(
+        raise NoMatchError(
             f"{name}: the two images look unrelated (correlation {correlation:.2f} at the best "
             f"shift). Expected the same field, with visible structure and less than {MOST_DRIFT} "
             "pixels of drift. Check the matching, or leave this pair out."

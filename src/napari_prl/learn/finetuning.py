@@ -18,7 +18,8 @@ from napari_prl.inference.engine import Engine
 from napari_prl.inference.tiles import Box
 from napari_prl.learn import loop
 from napari_prl.learn.examples import NOISY, Example, draw_batch
-from napari_prl.learn.pairs import Pairs, aligned_planes
+from napari_prl.learn.pairs import Pairs
+from napari_prl.learn.planes import aligned_planes
 from napari_prl.learn.scores import Prediction, average
 from napari_prl.model import losses
 from napari_prl.model.file import Model
@@ -55,6 +56,7 @@ class FineTuning:
     def __init__(self, pairs: Pairs, start: Engine, seed: int = 0) -> None:
         self.pairs, self.start, self.seed = pairs, start, seed
         self.fits: list[PairFit] = []
+        self.left_out: list[str] = []
         self.preview: Preview | None = None
         self._training: list[Example] = []
         self._choosing: list[Example] = []
@@ -64,7 +66,7 @@ class FineTuning:
         """Match each pair and yield its fit, then hold some out and score the starting model."""
         blind = Engine("default", str(self.start.device))
         specimens, examples = [], []
-        for specimen, pair in aligned_planes(self.pairs):
+        for specimen, pair in aligned_planes(self.pairs, self.left_out):
             specimens.append(specimen)
             examples.append(Example.of(pair, blind))
             self.fits.append(pair.fit)
@@ -167,6 +169,7 @@ class FineTuning:
         trainer.network.zero_grad()
         candidate = self._calibrated(trainer.network)
         after = self._score(Engine(candidate, str(self.start.device)))
+        report = partial(Report, before=before, pairs=self.fits, left_out=self.left_out)
         gain, drift = after.psnr - before.psnr, _miscalibration(after) - _miscalibration(before)
         if not (gain >= 0 and drift <= 0.01 and (gain > 0.02 or drift < -0.005)):
             message = (
@@ -174,10 +177,8 @@ class FineTuning:
                 f"{after.coverage:.1%} of pixels and {after.region_coverage:.1%} of regions), so "
                 "the weights are unchanged. More pairs or more time may help."
             )
-            report = Report(
-                before=before, after=before, improved=False, message=message, pairs=self.fits
-            )
-            return Model(start.network, name, list(start.provenance), report)
+            verdict = report(after=before, improved=False, message=message)
+            return Model(start.network, name, list(start.provenance), verdict)
         stage = {
             "stage": "fine-tuning",
             "from": start.name,
@@ -189,8 +190,8 @@ class FineTuning:
             "version": __version__,
         }
         message = f"Held-out PSNR rose by {gain:.2f} dB in {trainer.step} steps."
-        report = Report(before=before, after=after, improved=True, message=message, pairs=self.fits)
-        return Model(candidate.network, name, [*start.provenance, stage], report)
+        verdict = report(after=after, improved=True, message=message)
+        return Model(candidate.network, name, [*start.provenance, stage], verdict)
 
     def release(self) -> None:
         """Free the examples and the optimiser now, whoever still holds this object."""
@@ -200,8 +201,8 @@ class FineTuning:
 
 def evaluate_pairs(pairs: Pairs, engine: Engine) -> Report:
     """Score a model on every pair, holding one in memory at a time."""
-    blind, fits, rows = Engine("default", str(engine.device)), [], []
-    for _, pair in aligned_planes(pairs):
+    blind, fits, rows, left_out = Engine("default", str(engine.device)), [], [], list[str]()
+    for _, pair in aligned_planes(pairs, left_out):
         fits.append(pair.fit)
         rows.append(Prediction.of(Example.of(pair, blind), engine).scores())
-    return Report(after=average(rows), pairs=fits)
+    return Report(after=average(rows), pairs=fits, left_out=left_out)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_prl.io.read import find_images, stem
+from napari_prl.io.read import find_images, provenance_of, stem
 
 # Words that say which half of a pair a file is, and not which specimen it shows.
 _ROLES = {
@@ -20,6 +20,11 @@ class Matching:
 
     pairs: list[tuple[Path, Path]]
     unmatched: list[Path]
+
+
+def originals(folder: Path) -> list[Path]:
+    """A folder's images, without the results of earlier denoising."""
+    return [path for path in find_images(folder) if not provenance_of(path)]
 
 
 def _key(path: Path, folder: Path, loose: bool) -> tuple[str, ...]:
@@ -38,9 +43,7 @@ def match_folders(noisy: Path, clean: Path) -> Matching:
         )
     # One folder may lie inside the other.
     left = {
-        folder: [
-            f for f in find_images(folder) if other not in f.parents or other in folder.parents
-        ]
+        folder: [f for f in originals(folder) if other not in f.parents or other in folder.parents]
         for folder, other in ((noisy, clean), (clean, noisy))
     }
     pairs = []

@@ -49,30 +49,29 @@ def coverage(truth: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any]) -> f
 
 @dataclass(frozen=True)
 class Prediction:
-    """A model's posterior for an example."""
+    """A model's posterior for an example: its mean and 95% bounds, and its coverage at `LEVELS`."""
 
     example: Example
     posterior: ImagePosterior
+    maps: list[NDArray[np.float32]]
+    calibration: list[float]
 
     @classmethod
     def of(cls, example: Example, engine: Engine) -> Self:
         posterior = ImagePosterior(example.layers[NOISY], Layout.of(example.shape), engine)
-        for _ in posterior.sweep(joint=True):
-            pass
-        return cls(example, posterior)
-
-    def maps(self, level: float = 0.95) -> list[NDArray[np.float32]]:
-        """The mean and the two bounds."""
-        arrays = {
-            name: np.empty(self.example.shape, np.float32) for name in ("mean", "lower", "upper")
-        }
-        for tile in self.posterior.maps(list(arrays), level):
-            self.posterior.store(arrays, *tile)
-        return list(arrays.values())
+        maps, hits = posterior.layout.blank_maps(("mean", "lower", "upper")), np.zeros(len(LEVELS))
+        for plane, tile, patch in posterior.sweep(joint=True):
+            posterior.store(maps, plane, tile, patch.maps(list(maps), 0.95))
+            truths = example.layers[TRUTHS, *tile.slices]
+            for index, level in enumerate(LEVELS):
+                lower, upper = patch.maps(("lower", "upper"), level).values()
+                hits[index] += np.count_nonzero((lower <= truths) & (truths <= upper))
+        known = np.count_nonzero(~np.isnan(example.layers[TRUTHS] + maps["mean"]))
+        return cls(example, posterior, list(maps.values()), (hits / (known or np.nan)).tolist())
 
     def stretches(self) -> NDArray[np.float32]:
         """For each pixel, how many times wider its 95% interval must be to hold the truth."""
-        mean, lower, upper = self.maps()
+        mean, lower, upper = self.maps
         error = self.example.layers[TRUTHS][0] - mean
         needed = abs(error) / np.maximum(np.where(error > 0, upper - mean, mean - lower), 1e-30)
         return needed[~np.isnan(needed)]
@@ -93,7 +92,7 @@ class Prediction:
 
     def scores(self) -> list[float]:
         """The numbers of `Scores`, in its order."""
-        layers, (mean, *bounds) = self.example.layers, self.maps()
+        layers, (mean, *bounds) = self.example.layers, self.maps
         reference, truths = layers[REFERENCE], layers[TRUTHS]
         low = float(np.nanmin(reference))
         span = float(np.nanmax(reference)) - low
@@ -104,7 +103,7 @@ class Prediction:
             coverage(truths, *bounds),
             coverage(reference, *bounds),
             self._region_coverage(),
-            *(coverage(truths, *self.maps(level)[1:]) for level in LEVELS),
+            *self.calibration,
         ]
 
 

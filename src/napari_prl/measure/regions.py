@@ -80,16 +80,19 @@ def _totals(image: ImagePosterior, plane: Plane, region: Region) -> tuple[Values
     return totals.numpy(), floor
 
 
+def by_tile(image: ImagePosterior, regions: list[Region]) -> list[int]:
+    """An order for the regions in which tiles are seldom computed twice, as only a few are kept."""
+    return sorted(range(len(regions)), key=lambda index: image.touching(regions[index].box))
+
+
 def region_table(
     image: ImagePosterior, plane: Plane, regions: Iterable[Region], level: float
 ) -> pd.DataFrame:
     """Area in pixels, and mean and integrated intensity. Missing pixels are left out."""
-    labels, rows, floor = [], [], -np.inf
-    for region in regions:
-        row, floor = _totals(image, plane, region)
-        labels.append(region.label)
-        rows.append(row)
-    totals = np.reshape(rows, (len(rows), _VARIANCE + 1))
+    regions, floor = list(regions), -np.inf
+    totals = np.empty((len(regions), _VARIANCE + 1))
+    for index in by_tile(image, regions):
+        totals[index], floor = _totals(image, plane, regions[index])
     area = totals[:, _AREA]
     pixels = np.where(area > 0, area, np.nan)
     means = totals / pixels[:, None]
@@ -105,7 +108,7 @@ def region_table(
     lower, upper = averages.bounds(normal_score(level))
     return pd.DataFrame(
         {
-            "label": labels,
+            "label": [region.label for region in regions],
             "area": area.round().astype(int),
             "mean": averages.mean,
             "lower": lower,

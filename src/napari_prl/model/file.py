@@ -59,7 +59,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the model as one file, atomically. An existing file needs `overwrite`."""
-        path = Path(path)
+        path = Path(path).expanduser()
         if path.is_dir() or (path.exists() and not overwrite):
             raise FileExistsError(
                 f"{path} exists already. Choose another name, or pass overwrite=True."

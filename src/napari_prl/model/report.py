@@ -61,6 +61,7 @@ class Report(_Record):
     improved: bool | None = None
     message: str = ""
     pairs: list[PairFit]
+    left_out: list[str] = []  # planes of stacks that showed nothing to match
 
     @property
     def psnr(self) -> float:
@@ -89,8 +90,13 @@ class Report(_Record):
             )
         return "\n".join([*lines, f"The input's PSNR is {self.after.input_psnr:.2f} dB."])
 
+    def matching(self) -> str:
+        """A line for each pair of planes."""
+        left_out = (f"{name}: left out, with no structure to match" for name in self.left_out)
+        return "\n".join([*map(str, self.pairs), *left_out])
+
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.pairs), "", self.table(), self.message]).rstrip()
+        return "\n".join([self.matching(), "", self.table(), self.message]).rstrip()
 
     def plot(self, path: str | os.PathLike[str]) -> Path:
         """Draw actual against nominal coverage into a .png, .svg or .pdf file."""
@@ -104,6 +110,6 @@ class Report(_Record):
         for name, scores in self._columns().items():
             axes.plot(list(scores.calibration), list(scores.calibration.values()), "o-", label=name)
         axes.legend()
-        with atomic(Path(path)) as draft:
-            figure.savefig(draft, format=Path(path).suffix[1:] or "png")
-        return Path(path)
+        with atomic(path := Path(path).expanduser()) as draft:
+            figure.savefig(draft, format=path.suffix[1:] or "png")
+        return path

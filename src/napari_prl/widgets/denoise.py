@@ -189,6 +189,7 @@ class DenoiseWidget(Panel):
         self.cancel()
         self.status.setText("Cancelled." + " Planes not reached are NaN." * bool(partial_stack))
         if run := self.run:
+            _refresh(self.viewer, run.source_id)
             self.level.setValue(100 * run.level)
 
     def _on_slider(self, *_: object) -> None:
@@ -260,6 +261,8 @@ class DenoiseWidget(Panel):
 
         def on_done(_: None) -> None:
             run.complete = True
+            if not run.planes:  # a rolled or 3-D view spans the planes that came later
+                _refresh(self.viewer, run.source_id)
             later = " Other planes follow as you browse." * run.on_demand
             self.status.setText(f"Done in {time.perf_counter() - began:.1f} s.{later}")
 

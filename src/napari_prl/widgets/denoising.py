@@ -39,10 +39,7 @@ def fill(run: Run, names: Sequence[str], samples: int, level: float, viewed: lis
     """
     posterior, corner = run.result.posterior, corner_of(run)
     layout = held_layout(posterior.layout, run.planes)
-    shapes = dict.fromkeys(names, layout.shape) | (
-        {"samples": (samples, *layout.shape)} if samples else {}
-    )
-    arrays = {name: np.full(shape, np.nan, np.float32) for name, shape in shapes.items()}
+    arrays = layout.blank_maps(names, samples)
     pending = dict.fromkeys(run.planes or posterior.layout.planes())
     total = len(pending) * len(posterior.tiles)
     opening = [plane for plane in viewed if plane in pending] or [corner]

@@ -220,7 +220,7 @@ class FineTuneWidget(Panel):
         if model is None or (report := model.report) is None:
             self.status.setText("Stopped before training began.")
         else:
-            self.text.setPlainText("\n".join([report.table(), "", *map(str, report.pairs)]))
+            self.text.setPlainText("\n".join([report.table(), "", report.matching()]))
             saved = (
                 f" Saved as {model.name}; choose it in Denoise."
                 if report.improved

@@ -10,7 +10,7 @@ from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import KEPT_PIXELS, ImagePosterior
 from napari_prl.measure.peaks import peak_table
 from napari_prl.measure.profiles import DRAWS, Band, Profile, measure_profile
-from napari_prl.measure.regions import Region, region_table
+from napari_prl.measure.regions import Region, by_tile, region_table
 from napari_prl.widgets.panel import Work
 from napari_prl.widgets.shapes import Outline
 
@@ -137,12 +137,14 @@ def answer(question: Question, draws: int, earlier: Answer | None) -> Work:
             found.draws = draws
 
     tables = []
-    for plane, regions in ((plane, iter(regions)) for plane, regions in (areas | drawn).items()):
-        while some := list(islice(regions, _REGIONS_AT_ONCE)):
-            tables.append(
-                region_table(posterior, plane, some, question.level).assign(plane=_text(plane))
-            )
+    for plane, wanted in (areas | drawn).items():
+        regions, parts = list(wanted), []
+        order = iter(by_tile(posterior, regions))
+        while some := [regions[index] for index in islice(order, _REGIONS_AT_ONCE)]:
+            parts.append(region_table(posterior, plane, some, question.level))
             yield None
+        if parts:
+            tables.append(pd.concat(parts).sort_values("label").assign(plane=_text(plane)))
     found.peaks, found.regions = (
         pd.concat(t, ignore_index=True) if t else pd.DataFrame() for t in (peaks, tables)
     )

@@ -42,9 +42,7 @@ class PlaneStore:
     def computing(self, plane: Plane) -> Iterator[None]:
         """Compute and keep a plane, yielding after each tile."""
         names, level, samples = self._request
-        shape = self.posterior.bounds.shape
-        arrays = {name: np.empty(shape, np.float32) for name in names}
-        arrays |= {"samples": np.empty((samples, *shape), np.float32)} if samples else {}
+        arrays = Layout.of(self.posterior.bounds.shape).blank_maps(names, samples)
         for _, tile, maps in self.posterior.maps(names, level, [plane], samples=samples, keep=True):
             for name, values in maps.items():
                 arrays[name][..., *tile.slices] = values

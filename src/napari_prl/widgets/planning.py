@@ -49,7 +49,7 @@ def plan_run(
         image = replace(image, pixels=image.pixels.copy())  # safe from later painting
     corner = np.zeros(len(layout.shape), np.intp)
     corner[list(layout.others)] = planes[0] if planes else 0
-    return Run(
+    run = Run(
         source_id=str(source.unique_id),
         name=source.name,
         result=Result(image, engine, level),
@@ -61,3 +61,5 @@ def plan_run(
         placements={stacked: space.placement(source, corner, stacked) for stacked in (False, True)},
         look={"rgb": source.rgb, "colormap": source.colormap, "gamma": source.gamma},
     )
+    source.events.data.connect(run.outdate)  # napari holds it weakly
+    return run

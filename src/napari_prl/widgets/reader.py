@@ -1,23 +1,27 @@
 """Opening microscopy files in napari, with their axes and scale."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from napari_prl.io.read import is_zarr, read_images, stem
 
 LayerData = tuple[Any, dict[str, Any], str]
 _WHOLE_BYTES = 2**28
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
-    return read_layers if isinstance(path, str) else None
+    """napari offers every folder, whatever the manifest's patterns say."""
+    if not isinstance(path, str) or (Path(path).is_dir() and not is_zarr(Path(path))):
+        return None
+    return read_layers
 
 
 def read_layers(path: str) -> list[LayerData]:
     """A layer for each series; large ones are read lazily. Channels stay an axis."""
-    import dask.array as da
-    import numpy as np
-
-    from napari_prl.io.read import read_images, stem
-
     layers: list[LayerData] = []
     for image in read_images(path):
         pixels = image.pixels

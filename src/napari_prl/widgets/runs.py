@@ -29,6 +29,11 @@ class Run:
     placements: dict[bool, dict[str, Any]] = field(repr=False)  # without and with a samples axis
     look: dict[str, Any] = field(repr=False)
     complete: bool = False
+    outdated: bool = False
+
+    def outdate(self, _: object) -> None:
+        """The source has been given other pixels."""
+        self.outdated = True
 
 
 # A run lives as long as one of its layers does.
@@ -61,10 +66,11 @@ def source_of(viewer: Any, layer: Any) -> Any:
 
 
 def run_of(viewer: Any, layer: Any) -> Run | None:
-    """The run that made a layer, or the latest that was made from it."""
-    source_id = layer.metadata[KEY]["source_id"] if is_output(layer) else str(layer.unique_id)
-    outputs = outputs_of(viewer, source_id)
-    return _RUNS[next(iter(outputs.values()))] if outputs else None
+    """The run that made a layer, or the latest that was made from its present pixels."""
+    if is_output(layer):
+        return _RUNS.get(layer)
+    made = (_RUNS[output] for output in outputs_of(viewer, str(layer.unique_id)).values())
+    return next((run for run in made if not run.outdated), None)
 
 
 def register(layer: Any, run: Run) -> None:

@@ -1,5 +1,6 @@
 """Where a layer's pixels lie in the viewer."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.io.image import Image, calibration
+from napari_prl.io.read import read_images
 from napari_prl.sources import as_images, axes_from_names
 
 Matrix = NDArray[np.floating[Any]]
@@ -33,14 +35,25 @@ def layer_image(layer: Any) -> Image:
         letters, dict(zip(letters, zip(sizes, layer.units, strict=True), strict=True))
     )
     steps.pop("Q", None)
-    files = (layer.source.path,) if layer.source.path else ()
-    return Image(
-        image.pixels,
-        letters + image.axes[layer.ndim :],
-        layer.name,
-        steps,
-        files=tuple(path for path in map(Path, files) if path.exists()),
-    )
+    image = Image(image.pixels, letters + image.axes[layer.ndim :], layer.name, steps)
+    path = layer.source.path
+    return _with_header(image, Path(path)) if path and Path(path).exists() else image
+
+
+def _with_header(image: Image, path: Path) -> Image:
+    """Add what the layer's file knows and the layer does not: napari's own reader drops it."""
+    image = replace(image, files=(path,))
+    try:
+        alike = [found for found in read_images(path) if found.pixels.shape == image.pixels.shape]
+    except (OSError, ValueError, ImportError):  # another plugin's format
+        return image
+    headers = {(found.axes, tuple(found.steps.items()), found.channel_names) for found in alike}
+    if len(headers) != 1:
+        return image
+    ((axes, steps, names),) = headers
+    if any(ours not in (theirs, "Q") for ours, theirs in zip(image.axes, axes, strict=True)):
+        return image
+    return replace(image, axes=axes, steps=image.steps or dict(steps), channel_names=names)
 
 
 def own_matrix(layer: Any) -> Matrix:
