@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 
 import napari_prl
 from napari_prl import run
+from napari_prl.inference.hot_pixels import without_hot_pixels
+from napari_prl.specimens import specimen
 
 
 def maps(result):
@@ -14,10 +17,12 @@ def rms(values):
     return np.sqrt(np.mean(np.square(values)))
 
 
-def test_denoises_and_covers_the_truth(noisy, truth):
-    result = run(noisy)
+def test_denoises_and_covers_the_truth(rng):
+    """Errors come in patches, so coverage takes many specimens to judge."""
+    truth = np.array([1 + 20 * specimen(np.random.default_rng([4, i]), 128) for i in range(24)])
+    result = run(noisy := rng.poisson(truth))
     assert rms(result.mean - truth) < 0.45 * rms(noisy - truth)
-    assert 0.92 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.98
+    assert 0.93 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.98
 
 
 def test_every_dtype_and_layout_gives_one_result(rng):
@@ -112,7 +117,7 @@ def test_a_slow_ramp_has_no_steps(rng):
     assert abs(np.diff((mean - truth).mean(0))).max() < 1
 
 
-@pytest.mark.parametrize("heat", [60, 4000])
+@pytest.mark.parametrize("heat", [60, 255, 4000, 65535])
 def test_hot_pixels_leave_no_checkerboard(rng, heat):
     counts = rng.poisson(5, (128, 128))
     hot = np.zeros(counts.shape, bool)
@@ -124,6 +129,22 @@ def test_hot_pixels_leave_no_checkerboard(rng, heat):
     assert rms(mean[around] - 5) < 0.5 * rms(counts[around] - 5)
     phases = [mean[i::2, j::2][around[i::2, j::2]].mean() for i in (0, 1) for j in (0, 1)]
     assert np.ptp(phases) < 0.3
+
+
+def test_sharp_beads_and_single_photons_are_not_taken_for_hot_pixels(rng):
+    points = np.zeros((256, 256))
+    points[8::40, 8::40] = 1e5
+    photons = rng.poisson(0.02, points.shape)
+    planes = [
+        rng.poisson(5 + ndimage.gaussian_filter(points, 0.35)),
+        rng.poisson(0.001, points.shape),
+        photons,
+        photons * 200 + rng.normal(0, 1, points.shape),
+    ]
+    planes = torch.tensor(np.array(planes), dtype=torch.float32)
+    *counted, amplified = (without_hot_pixels(planes) != planes).sum((1, 2)).tolist()
+    assert counted == [0, 0, 0]
+    assert amplified < 0.01 * photons.sum()
 
 
 @pytest.mark.parametrize("value", [0, 7.5, 255])

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from napari_prl.inference import patch as channel
 from napari_prl.inference.blank import find_blank
 from napari_prl.inference.device import choose_device, is_out_of_memory
+from napari_prl.inference.hot_pixels import without_hot_pixels
 from napari_prl.inference.patch import Patch
 from napari_prl.inference.survey import Limits, as_float
 from napari_prl.inference.tiles import Box, split
@@ -121,7 +122,7 @@ class Engine:
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         ):
             batch = torch.stack([one.tensor for one in inputs]).to(self.device)
-            posterior = self.network(batch, joint, inputs[0].core)
+            posterior = self.network(without_hot_pixels(batch), joint, inputs[0].core)
             return [one.finish(posterior, index) for index, one in enumerate(inputs)]
 
     def _in_pieces(self, window: Window, joint: bool) -> Patch:

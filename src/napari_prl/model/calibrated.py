@@ -87,7 +87,7 @@ class CalibratedPRL(Generator):
     sees only ratios.
     """
 
-    margin = 112
+    margin = 128
     equivariant = True
 
     def __init__(self, architecture: CalibratedArchitecture | None = None) -> None:
@@ -136,7 +136,9 @@ class CalibratedPRL(Generator):
         residual = residual * 2 * gate.sigmoid() * (gate / 2 + 2).clamp(0, 1)
 
         slopes = _pointwise(self.slopes, hidden).clamp_(-16, 8).exp_()
-        slopes = _unfold(slopes * (0.3 * unit * size))
+        # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
+        doubt = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
+        slopes = _unfold(slopes * (0.3 * doubt * unit * size))
         loadings = slopes[:, :0]
         if joint:
             loadings = _unfold(_pointwise(self.loadings, hidden))

@@ -1,0 +1,31 @@
+"""Taking out hot pixels before the network, in which they would spoil their surroundings."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from napari_prl.model.filters import box_mean, box_sum
+
+_HOT = 40  # times the noise; the network copes with milder ones by itself
+_WINDOW = 15
+_MOST_NEARBY = 3  # within 33 x 33 pixels; more are single photons on a quiet detector
+
+
+def _highest_neighbour(planes: Tensor) -> Tensor:
+    padded = F.pad(planes.nan_to_num(-torch.inf), (1, 1, 1, 1), value=-torch.inf)
+    beside = torch.maximum(padded[..., :-2], padded[..., 2:])
+    row = torch.maximum(beside, padded[..., 1:-1])
+    return torch.maximum(torch.maximum(row[:, :-2], row[:, 2:]), beside[:, 1:-1])
+
+
+def without_hot_pixels(planes: Tensor) -> Tensor:
+    """(B, H, W) planes, with each lone, extreme pixel lowered to its highest neighbour."""
+    tamed = torch.minimum(planes, _highest_neighbour(planes))
+    steps = tamed.diff(dim=-1, append=tamed[..., -1:]).nan_to_num_(0, 0, 0)
+    noise = box_sum(steps.square_(), _WINDOW).sqrt_() / (2**0.5 * _WINDOW)
+    if not (hot := planes - tamed > _HOT * noise).any():
+        return planes
+    rare = box_sum(hot.float(), 33) <= _MOST_NEARBY
+    level = box_mean(tamed.nan_to_num(0, 0, 0), tamed.isfinite().float(), _WINDOW)
+    # Even the sharpest bead lights its neighbours.
+    return torch.where(hot & rare & ((tamed - level).abs() < 5 * noise), tamed, planes)
