@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import typer
+from scipy import ndimage
 from skimage.measure import block_reduce
 
 from benchmarks.common import Plane, fitted, real_pairs, show, simulated, watch
@@ -15,25 +16,41 @@ from napari_prl import Model, finetune, load_model, run
 from napari_prl.learn.scores import coverage, psnr
 
 Pairs = Sequence[tuple[Plane, Plane]]
-_COLUMNS = ["dB", "squared error", "pixel coverage", "9 x 9 coverage"]
+_COLUMNS = ["dB", "squared error", "as it is", "pixel coverage", "9 x 9 coverage"]
+_W2S_FRAMES = 400
 
 
 def _errors(mean: Plane, truth: Plane) -> list[float]:
     return [psnr(mean, truth, np.ptp(truth)), np.mean((mean - truth) ** 2)]
 
 
-def _scores(model: Model, pairs: Pairs) -> Plane:
+def _allowing(truth: Plane, mean: Plane, bounds: Sequence[Plane], variance: Plane) -> float:
+    """Coverage of a reference that has noise of its own, by intervals with that variance added."""
+    down, up = (np.hypot(bound - mean, 1.96 * np.sqrt(variance)) for bound in bounds)
+    return 100 * coverage(truth, mean - down, mean + up)
+
+
+def _scores(model: Model, pairs: Pairs, noise: Sequence[Plane] | None = None) -> Plane:
+    """`noise` is each reference's own variance."""
     rows = []
-    for noisy, truth in pairs:
+    for index, (noisy, truth) in enumerate(pairs):
+        variance = noise[index] if noise else np.zeros_like(truth)
         result, count = run(noisy, model), len(truth) // 18
         labels = np.zeros(truth.shape, int)
         numbers = np.arange(1, count**2 + 1).reshape(count, count)
         labels[: 18 * count, : 18 * count] = np.kron(numbers, np.pad(np.ones((9, 9), int), (0, 9)))
         table = result.regions(labels)
-        means = block_reduce(truth, 9, np.mean)[: 2 * count : 2, : 2 * count : 2].ravel()
-        pixels = coverage(truth, result.lower, result.upper)
-        regions = coverage(means, table["lower"].to_numpy(), table["upper"].to_numpy())
-        rows.append([*_errors(result.mean, truth), 100 * pixels, 100 * regions])
+        means, variances = (
+            block_reduce(plane, 9, np.mean)[: 2 * count : 2, : 2 * count : 2].ravel()
+            for plane in (truth, variance / 81)
+        )
+        centres, *ends = table[["mean", "lower", "upper"]].to_numpy().T
+        coverages = [
+            100 * coverage(truth, result.lower, result.upper),
+            _allowing(truth, result.mean, (result.lower, result.upper), variance),
+            _allowing(means, centres, ends, variances),
+        ]
+        rows.append([*_errors(result.mean, truth), *coverages])
     return np.mean(rows, 0)
 
 
@@ -61,7 +78,7 @@ def _care(peers: Path, training: Pairs, test: Pairs, seconds: float) -> Plane:
         watch(peers.absolute(), "-m", "benchmarks.peers", "in.npz", seconds, "out.npy", cwd=name)
         means = np.load(Path(name, "out.npy"))
     rows = [_errors(mean, truth) for mean, (_, truth) in zip(means, test, strict=True)]
-    return np.append(np.mean(rows, 0), [np.nan, np.nan])
+    return np.append(np.mean(rows, 0), [np.nan] * 3)
 
 
 def finetuning(
@@ -76,22 +93,25 @@ def finetuning(
     only = only or ["plain", "ripple", "references"]
     pairs = [(noisy, clean) for _, noisy, clean in real_pairs(data / "w2s")]
     training, test = pairs[:18], [(noisy, fitted(noisy, clean)) for noisy, clean in pairs[18:]]
-    rows["W2S", "shipped"] = _scores(start, test)
+    noise = [ndimage.uniform_filter((x - y) ** 2, 9).clip(0) / _W2S_FRAMES for x, y in test]
+    rows["W2S", "shipped"] = _scores(start, test, noise)
     if "plain" in only:
-        rows["W2S", "fine-tuned"] = _scores(_tuned(training, seconds, start), test)
+        rows["W2S", "fine-tuned"] = _scores(_tuned(training, seconds, start), test, noise)
     if peers:
         rows["W2S", "CARE"] = _care(peers, training, test, seconds)
     if "ripple" in only:
         rippled = _rippled(test, rng)
-        rows["with a ripple", "shipped"] = _scores(start, rippled)
+        rows["with a ripple", "shipped"] = _scores(start, rippled, noise)
         tuned = _tuned(_rippled(training, rng), seconds, start)
-        rows["with a ripple", "fine-tuned"] = _scores(tuned, rippled)
+        rows["with a ripple", "fine-tuned"] = _scores(tuned, rippled, noise)
     if "references" in only:
         specimens = list(simulated(48, 20))
         averaged = [(noisy, rng.poisson(8 * truth) / 8) for noisy, truth in specimens[:24]]
-        rows["8-frame references", "shipped"] = _scores(start, specimens[24:])
-        tuned = _tuned(averaged, seconds, start)
-        rows["8-frame references", "fine-tuned"] = _scores(tuned, specimens[24:])
+        # With a ripple, so that there is something to learn and the weights do change.
+        unseen = _rippled(specimens[24:], rng)
+        rows["8-frame references", "shipped"] = _scores(start, unseen)
+        tuned = _tuned(_rippled(averaged, rng), seconds, start)
+        rows["8-frame references", "fine-tuned"] = _scores(tuned, unseen)
     show("On test images", pd.DataFrame(rows, _COLUMNS).T)
 
 

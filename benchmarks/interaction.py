@@ -21,13 +21,13 @@ def dragging(image: np.ndarray) -> list[float]:
     wait_for(lambda: dock.answer and dock.export_button.isEnabled())
     # Without a GPU, napari's own canvas would take most of the time.
     viewer.window._qt_viewer.canvas.native.setUpdatesEnabled(False)
-    times = []
+    times, painted = [], []
+    dock.plot.scene().sigPrepareForPaint.connect(lambda: painted.append(dock.answer.question))
     for _ in range(40):
-        before, began = dock.answer, time.perf_counter()
+        before, began = dock.answer.question, time.perf_counter()
         shapes._data_view.shift(0, np.array([1.3, 2.1]))  # what napari's mouse handler calls
         shapes.refresh()
-        wait_for(lambda before=before: dock.answer.question != before.question)
-        dock.plot.repaint()
+        wait_for(lambda before=before: painted and painted[-1] != before)
         times.append(time.perf_counter() - began)
     viewer.close()
     return times
@@ -45,7 +45,6 @@ def interaction() -> None:
     began = time.perf_counter()
     result.regions(labels)
     times["2,000 regions of 21 x 21, first call"] = time.perf_counter() - began
-    times["2,000 regions, later calls"] = seconds(lambda: result.regions(labels), 2)
     times["another credible level"] = seconds(lambda: result.interval(0.68), 2)
     show("Milliseconds", 1000 * pd.Series(times), 0)
 

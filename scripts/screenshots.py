@@ -5,6 +5,7 @@ python -m scripts.screenshots [--theme light] [--folder FOLDER]
 
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import napari
@@ -24,7 +25,8 @@ def _viewer(theme: str) -> napari.Viewer:
 
 
 def _shoot(viewer: napari.Viewer, path: Path) -> None:
-    viewer.screenshot(canvas_only=False, flash=False)  # the first one settles the layout
+    settled = time.monotonic() + 1
+    wait_for(lambda: time.monotonic() > settled)
     viewer.screenshot(str(path), canvas_only=False, flash=False)
     viewer.close()
 
@@ -66,7 +68,7 @@ def finetune(viewer: napari.Viewer) -> None:
     _, dock = viewer.window.add_plugin_dock_widget("napari-prl", "Fine-tune")
     dock.noisy.choose(noisy)
     dock.clean.choose(clean)
-    dock.seconds.setValue(20)
+    dock.seconds.setValue(12)
     dock.train()
     wait_for(lambda: not dock.busy)
 

@@ -93,9 +93,11 @@ class ImagePosterior:
     ) -> Iterator[Piece]:
         """Yield the tiles that touch `box`, plane after plane.
 
-        By default their posteriors are kept only if the whole image's would fit.
+        By default their posteriors are kept only if the whole image's would fit. A kept plane
+        gets its loadings, which add a twentieth to the pass and spare measuring a second one.
         """
         keep = self.layout.size <= KEPT_PIXELS if keep is None else keep
+        joint = joint or (keep and self.bounds.area <= KEPT_PIXELS)
         tiles = self.tiles if box is None else self.touching(box)
         # Small planes share a pass. All their windows have one shape, as each is one tile.
         at_once = max(1, _BATCH_PIXELS // self.bounds.area) if len(self.tiles) == 1 else 1

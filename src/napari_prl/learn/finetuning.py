@@ -29,7 +29,8 @@ from napari_prl.model.report import PairFit, Report, Scores
 _PATCH, _BATCH, _RATE = 64, 8, 5e-4
 _HELD_OUT = 0.2
 _MOST_HELD_OUT_PLANES, _MOST_HELD_OUT_SIDE = 6, 768
-_TOLERATED = (0.945, 0.955)  # coverage within this is left alone: the held-out data is a sample too
+_TOLERATED = (0.95, 0.965)  # on the wide side, as new specimens differ more than held-out ones
+_SAME_DB = 0.05
 
 
 @dataclass(frozen=True)
@@ -152,12 +153,26 @@ class FineTuning:
         )
         return self._trainer.run()
 
+    def _choose_weights(self, network: Generator, best: dict[str, torch.Tensor]) -> None:
+        """Go halfway back to the start if that denoises as well, as it forgets less."""
+        start = self.start.network.state_dict()
+        halfway = {k: v.lerp(start[k], 0.5) if v.ndim else v for k, v in best.items()}
+        gains = []
+        for weights in (halfway, best):
+            network.load_state_dict(weights)
+            gains.append(loop.drafted(network, self._validate)["gain_db"])
+        if gains[0] > gains[1] - _SAME_DB:
+            network.load_state_dict(halfway)
+
     def _calibrated(self, network: Generator) -> Model:
         network.calibrate(self._validation)
         candidate = Model(network.cpu().eval(), "candidate")
         engine = Engine(candidate, str(self.start.device))
-        stretches = np.concatenate([Prediction.of(e, engine).stretches() for e in self._choosing])
-        network.widen(float(np.clip(1, *np.quantile(stretches, _TOLERATED))))
+        found = (Prediction.of(example, engine).stretches() for example in self._choosing)
+        pixels, regions = map(np.concatenate, zip(*found, strict=True))
+        # The width that suits regions, as far as the pixels' coverage allows.
+        wanted = np.quantile(regions, 0.95) if len(regions) else 1
+        network.widen(float(np.clip(wanted, *np.quantile(pixels, _TOLERATED))))
         return candidate
 
     def finish(self, name: str) -> Model:
@@ -165,7 +180,7 @@ class FineTuning:
         trainer, start, before = self._trainer, self.start.model, self._before
         if not trainer.history or trainer.history[-1]["step"] < trainer.step:
             trainer.score()
-        trainer.network.load_state_dict(trainer.best)
+        self._choose_weights(trainer.network, trainer.best)
         trainer.network.zero_grad()
         candidate = self._calibrated(trainer.network)
         after = self._score(Engine(candidate, str(self.start.device)))

@@ -65,6 +65,15 @@ class Step:
     scores: Scores | None
 
 
+def drafted(network: Generator, validate: Callable[[Generator], Scores]) -> Scores:
+    """Validate with the network's cheaper posterior."""
+    network.draft = True
+    with torch.no_grad():
+        scores = validate(network.eval())
+    network.draft = False
+    return scores
+
+
 class Trainer:
     """Trains `network` in place, and keeps the weights that validated best.
 
@@ -123,10 +132,7 @@ class Trainer:
 
     def score(self) -> Scores:
         """Validate the present weights, and keep them if they are the best so far."""
-        self.network.draft = True
-        with torch.no_grad():
-            scores = self.validate(self.network.eval())
-        self.network.draft = False
+        scores = drafted(self.network, self.validate)
         if self.history and scores["loss"] < min(past["loss"] for past in self.history):
             self.best = self._weights()
         self.history.append({"step": self.step, "seconds": self.seconds, **scores})

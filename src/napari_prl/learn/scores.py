@@ -47,6 +47,14 @@ def coverage(truth: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any]) -> f
     return float(np.mean(((lower <= truth) & (truth <= upper))[~np.isnan(truth + lower)]))
 
 
+def _stretches(
+    truth: NDArray[Any], mean: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any]
+) -> NDArray[Any]:
+    error = truth - mean
+    needed = abs(error) / np.maximum(np.where(error > 0, upper - mean, mean - lower), 1e-30)
+    return needed[~np.isnan(needed)]
+
+
 @dataclass(frozen=True)
 class Prediction:
     """A model's posterior for an example: its mean and 95% bounds, and its coverage at `LEVELS`."""
@@ -69,14 +77,12 @@ class Prediction:
         known = np.count_nonzero(~np.isnan(example.layers[TRUTHS] + maps["mean"]))
         return cls(example, posterior, list(maps.values()), (hits / (known or np.nan)).tolist())
 
-    def stretches(self) -> NDArray[np.float32]:
-        """For each pixel, how many times wider its 95% interval must be to hold the truth."""
-        mean, lower, upper = self.maps
-        error = self.example.layers[TRUTHS][0] - mean
-        needed = abs(error) / np.maximum(np.where(error > 0, upper - mean, mean - lower), 1e-30)
-        return needed[~np.isnan(needed)]
+    def stretches(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """How many times wider each pixel's and region's 95% interval must be to hold the truth."""
+        return _stretches(self.example.layers[TRUTHS][0], *self.maps), _stretches(*self._regions())
 
-    def _region_coverage(self) -> float:
+    def _regions(self) -> list[NDArray[Any]]:
+        """For a grid of squares: plausible true means, and the posterior's mean and bounds."""
         rows, columns = (
             range(0, length - _REGION + 1, max(_REGION, length // _REGIONS_A_SIDE))
             for length in self.example.shape
@@ -87,8 +93,11 @@ class Prediction:
         truth = np.transpose(
             [self.example.layers[TRUTHS, *box.slices].mean((1, 2)) for box in boxes]
         )
-        bounds = table["lower"].to_numpy(), table["upper"].to_numpy()
-        return coverage(truth, *bounds) if np.isfinite(truth).any() else np.nan
+        return [truth, *(table[name].to_numpy() for name in ("mean", "lower", "upper"))]
+
+    def _region_coverage(self) -> float:
+        truth, _, lower, upper = self._regions()
+        return coverage(truth, lower, upper) if np.isfinite(truth).any() else np.nan
 
     def scores(self) -> list[float]:
         """The numbers of `Scores`, in its order."""

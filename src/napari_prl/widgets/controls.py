@@ -14,6 +14,7 @@ from qtpy.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QPushButton,
+    QVBoxLayout,
     QWidget,
 )
 
@@ -91,6 +92,20 @@ def row(*controls: QWidget) -> QWidget:
     layout.setContentsMargins(0, 0, 0, 0)
     for control in controls:
         layout.addWidget(control)
+    return holder
+
+
+def folded(title: str, tip: str, *controls: QWidget) -> QWidget:
+    """A button that shows and hides the controls beneath it."""
+    holder, inside = QWidget(), QWidget(visible=False)
+    toggle = QPushButton(f"▶ {title}", toolTip=tip, checkable=True)
+    toggle.toggled.connect(inside.setVisible)
+    toggle.toggled.connect(lambda shown: toggle.setText(f"{'▼' if shown else '▶'} {title}"))
+    for parent, children in ((holder, (toggle, inside)), (inside, controls)):
+        layout = QVBoxLayout(parent)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for child in children:
+            layout.addWidget(child)
     return holder
 
 

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QApplication, QCheckBox, QFileDialog, QSpinBox
-from superqt import QCollapsible
 
 from napari_prl.batch import Batch
 from napari_prl.export import methods_text
@@ -22,6 +20,7 @@ from napari_prl.widgets.controls import (
     ask_for_new_file,
     button,
     choice,
+    folded,
     form,
     level_box,
     level_of,
@@ -57,6 +56,7 @@ class DenoiseWidget(Panel):
         self.image_name.setToolTip("The image to denoise. Select another in the layer list.")
         self.readout.setToolTip("The pixel under the cursor, as mean [lower, upper].")
         self.device_in_use.setToolTip("Where the network runs. Change it under More.")
+        self.device_in_use.setFixedWidth(40)
         self.model = choice(
             "The default model needs no training. Your fine-tuned ones are here too."
         )
@@ -96,10 +96,6 @@ class DenoiseWidget(Panel):
             self._copy_methods,
         )
 
-        # superqt's own arrows are black in every theme; these take the text's colour.
-        self.more = QCollapsible("▶ More", expandedIcon=QIcon(), collapsedIcon=QIcon())
-        self.more.toggled.connect(lambda shown: self.more.setText("▼ More" if shown else "▶ More"))
-        self.more.toggleButton().setToolTip("Further layers, the device, saving and folders.")
         settings = form(
             {
                 "Samples": self.samples,
@@ -109,8 +105,8 @@ class DenoiseWidget(Panel):
             }
         )
         actions = (self.save_button, self.folder_button, self.methods_button)
-        for control in (*self.extras.values(), settings, *actions):
-            self.more.addWidget(control)
+        tip = "Further layers, the device, saving and folders."
+        self.more = folded("More", tip, *self.extras.values(), settings, *actions)
         front = {
             "Image": self.image_name,
             "Model": self.model,
@@ -119,10 +115,10 @@ class DenoiseWidget(Panel):
         }
         for control in (
             form(front),
-            row(self.denoise_button, self.cancel_button),
+            row(self.denoise_button, self.cancel_button, self.device_in_use),
             self.bar,
             self.status,
-            form({"Pixel": self.readout, "Runs on": self.device_in_use}),
+            form({"Pixel": self.readout}),
             self.more,
         ):
             self.column.addWidget(control)

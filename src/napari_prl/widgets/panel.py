@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, Signal
 from qtpy.QtWidgets import (
     QApplication,
     QProgressBar,
@@ -77,6 +77,10 @@ class Panel(QWidget):
     @property
     def busy(self) -> bool:
         return self._life.cancelled is not None
+
+    def sizeHint(self) -> QSize:
+        """Left to themselves, the plots would take the canvas's room."""
+        return QSize(330, super().sizeHint().height())
 
     def listen(self, emitter: Any, callback: Callable[..., object]) -> None:
         """Connect to a napari event for as long as the dock is open."""

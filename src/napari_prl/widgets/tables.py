@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, Qt
-from qtpy.QtWidgets import QTableView
+from qtpy.QtWidgets import QHeaderView, QTableView
 
 from napari_prl.widgets.readout import with_interval
 
@@ -45,7 +45,7 @@ class Table(QTableView):
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
         self.horizontalHeader().setResizeContentsPrecision(20)
-        self.horizontalHeader().setStretchLastSection(True)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.horizontalHeader().setMinimumSectionSize(20)
 
     def show_table(self, table: pd.DataFrame) -> None:
@@ -54,8 +54,7 @@ class Table(QTableView):
         self._model.beginResetModel()
         self._model.table = table
         self._model.endResetModel()
-        self.resizeColumnsToContents()
-        self.setMaximumHeight(
-            (min(len(table), 12) + 2) * self.verticalHeader().defaultSectionSize() + 4
-        )
+        line = self.verticalHeader().defaultSectionSize()
+        self.setMinimumHeight((min(len(table), 3) + 1) * line + 6)
+        self.setMaximumHeight((min(len(table), 12) + 2) * line + 4)
         self.setVisible(not table.empty)
