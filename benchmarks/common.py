@@ -19,6 +19,7 @@ from napari_prl.specimens import specimen
 
 Plane = NDArray[np.float64]
 COMMAND = (sys.executable, "-m", "napari_prl")
+HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 _TEST_SEED = 3  # training uses 1 and validation 2
 
 
@@ -67,6 +68,7 @@ pathlib.Path(sys.argv[1]).write_text(f"{time.perf_counter() - began} {peak}")
 def watch(*command: object, cwd: str | None = None) -> tuple[float, float]:
     """Run a command, on Linux or macOS. Returns its seconds and its peak memory in GB."""
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment.pop(HUGE_PAGES, None)  # importing napari_prl set it; each process has its own say
     with tempfile.NamedTemporaryFile("r") as report:
         words = [sys.executable, "-c", _WATCHER, report.name, *map(str, command)]
         done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)

@@ -33,8 +33,8 @@ def paper() -> Denoiser:
     return lambda image: napari_prl.run(image, model, device="cpu")
 
 
-def widget() -> Denoiser:
-    """From the click until the four layers are in the viewer and complete."""
+def widget(again: bool = False) -> Denoiser:
+    """The seconds from the click until four new layers are in the viewer and complete."""
     import napari
 
     from benchmarks.viewer import wait_for
@@ -44,29 +44,36 @@ def widget() -> Denoiser:
     dock.device.setCurrentText("cpu")
     dock.scope.setCurrentIndex(1)
 
-    def click(image: Any) -> None:
-        if not viewer.layers or viewer.layers[0].data.shape != image.shape:
+    def click(image: Any) -> float:
+        if not again or not viewer.layers or viewer.layers[0].data.shape != image.shape:
             viewer.layers.clear()
             viewer.add_image(image)
+        began = time.perf_counter()
         dock.denoise_button.click()
         wait_for(lambda: not dock.busy)
         assert dock.run.complete, dock.status.text()
+        return time.perf_counter() - began
 
     return click
+
+
+def widget_again() -> Denoiser:
+    """A second run, which has its layers already."""
+    return widget(again=True)
 
 
 def _median_seconds(work: Callable[[Any], object], image: Any) -> float:
     times = list[float]()
     while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_CALLS:
         began = time.perf_counter()
-        work(image)
-        times.append(time.perf_counter() - began)
+        outcome = work(image)
+        times.append(outcome if isinstance(outcome, float) else time.perf_counter() - began)
     return float(np.median(times))
 
 
 def main(name: str, patience: str, report: str, *files: str) -> None:
     """Leaves out a file that would take over `patience` seconds at the pace of the last one."""
-    contenders = {f.__name__: f for f in (run, widget, paper, careamics, bm3d)}
+    contenders = {f.__name__: f for f in (run, widget, widget_again, paper, careamics, bm3d)}
     denoise, seconds, pace = contenders[name](), {}, 0.0
     denoise(np.random.default_rng(0).poisson(5, (64, 64)))
     for file in files:

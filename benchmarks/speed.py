@@ -12,7 +12,7 @@ import torch
 import typer
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.common import COMMAND, counts, seconds, show, watch
+from benchmarks.common import COMMAND, HUGE_PAGES, counts, seconds, show, watch
 from napari_prl import load_model
 
 SHAPES = [(256, 256), (512, 512), (733, 1021), (500, 64, 64), (2048, 2048)]
@@ -45,18 +45,27 @@ def speed(
     peers: Annotated[
         Path | None, typer.Option(help="The Python of an environment with careamics and bm3d.")
     ] = None,
-    patience: Annotated[float, typer.Option(help="Leave out calls longer than this.")] = 40,
+    patience: Annotated[float, typer.Option(help="Leave out calls longer than this.")] = 20,
 ) -> None:
     """Median seconds on the CPU, and their ratios to `run`'s. The widget needs a display."""
-    pythons = dict.fromkeys(("run", "widget", "paper"), sys.executable)
-    pythons |= dict.fromkeys(("careamics", "bm3d"), peers.absolute()) if peers else {}
+    contenders = {name: [sys.executable] for name in ("run", "widget", "widget_again", "paper")}
+    if peers:
+        contenders |= {name: [str(peers.absolute())] for name in ("careamics", "bm3d")}
+        contenders["careamics + huge pages"] = ["env", f"{HUGE_PAGES}=1", *contenders["careamics"]]
     with tempfile.TemporaryDirectory() as name:
         files = [Path(name, " x ".join(map(str, shape)) + ".tif") for shape in SHAPES]
         for file, shape in zip(files, SHAPES, strict=True):
             tifffile.imwrite(file, counts(shape))
         found, report = {"command": _command_line(files)}, Path(name, "report.json")
-        for contender, python in pythons.items():
-            command = (python, "-m", "benchmarks.contender", contender, patience, report)
+        for contender, python in contenders.items():
+            command = (
+                *python,
+                "-m",
+                "benchmarks.contender",
+                contender.split()[0],
+                patience,
+                report,
+            )
             _, peak = watch(*command, *files, cwd=name)
             found[contender] = {**json.loads(report.read_text()), "peak GB": peak}
     table = pd.DataFrame(found)

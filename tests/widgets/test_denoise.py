@@ -123,6 +123,21 @@ def test_a_second_run_replaces_the_first_even_after_a_rename(viewer, widget, pre
     np.testing.assert_array_equal(outputs(viewer)["mean"].data, run(noisy).mean)
 
 
+def test_a_second_run_follows_a_moved_source_and_a_new_plane(viewer, widget, press, noisy):
+    source = viewer.add_image(np.stack([noisy, noisy + 500])[:, :48, :64])
+    viewer.dims.current_step = (0, 0, 0)
+    press()
+    source.scale, source.rotate, source.shear = (1, 2, 0.5), 20, (0, 0, 0.3)
+    source.affine = np.diag([1, 3, 1, 1])
+    viewer.dims.point = (1, 0, 0)
+    press()
+    for layer in outputs(viewer).values():
+        np.testing.assert_allclose(layer.data_to_world((0, 7, 9)), source.data_to_world((1, 7, 9)))
+    mean = outputs(viewer)["mean"]
+    np.testing.assert_allclose(mean.data[0], run(source.data[1]).mean, rtol=1e-5)
+    assert 499 < mean.contrast_limits[0] < mean.contrast_limits[1] < 540
+
+
 def test_a_new_level_updates_the_bounds_in_place(viewer, widget, press, idle, noisy, passes):
     viewer.add_image(noisy, name="a")
     press()

@@ -59,25 +59,37 @@ def _metadata(name: str, run: Run) -> dict[str, Any]:
     }
 
 
+def _reuse(layer: Any, data: Any, settings: dict[str, Any]) -> None:
+    """napari takes a third of a second to remove a layer and add another."""
+    layer.data = data
+    for key, value in settings.items():
+        if not np.array_equal(getattr(layer, key), value):
+            setattr(layer, key, value)
+    layer.contrast_limits_range = settings["contrast_limits"]
+
+
 def add_layers(
     viewer: Any, run: Run, arrays: dict[str, Any], first: dict[str, NDArray[Any]]
 ) -> None:
     """Replace the source's earlier outputs. `first` holds some values of each map, for contrast."""
     earlier, point = runs.outputs_of(viewer, run.source_id), viewer.dims.point
     for name in sorted(arrays, key=_BOTTOM_TO_TOP.index):
-        layer = Image(
-            arrays[name],
-            name=_title(name, run, run.level),
-            visible=name == "mean",
-            multiscale=False,
-            metadata={runs.KEY: _metadata(name, run)},
+        settings = {
+            "name": _title(name, run, run.level),
+            "visible": name == "mean",
+            "metadata": {runs.KEY: _metadata(name, run)},
             **run.placements[name == "samples"],
-            **{"rgb": run.look["rgb"], **_look(name, run, first)},
-        )
-        runs.register(layer, run)
-        if name in earlier:
-            viewer.layers.remove(earlier.pop(name))
-        viewer.layers.append(layer)
+            **_look(name, run, first),
+        }
+        rgb, old = run.rgb, earlier.get(name)
+        if old is not None and (old.data.shape, old.rgb) == (arrays[name].shape, rgb):
+            runs.register(earlier.pop(name), run)
+            _reuse(old, arrays[name], settings)
+        else:
+            if old is not None:
+                viewer.layers.remove(earlier.pop(name))
+            runs.register(layer := Image(arrays[name], rgb=rgb, multiscale=False, **settings), run)
+            viewer.layers.append(layer)
     for layer in earlier.values():
         viewer.layers.remove(layer)
     # Adding and removing axes can move the sliders.

@@ -59,7 +59,8 @@ def plan_run(
         level=level,
         on_demand=on_demand,
         placements={stacked: space.placement(source, corner, stacked) for stacked in (False, True)},
-        look={"rgb": source.rgb, "colormap": source.colormap, "gamma": source.gamma},
+        rgb=source.rgb,
+        look={"colormap": source.colormap, "gamma": source.gamma},
     )
     source.events.data.connect(run.outdate)  # napari holds it weakly
     return run

@@ -27,6 +27,7 @@ class Run:
     level: float
     on_demand: bool
     placements: dict[bool, dict[str, Any]] = field(repr=False)  # without and with a samples axis
+    rgb: bool
     look: dict[str, Any] = field(repr=False)
     complete: bool = False
     outdated: bool = False
