@@ -23,7 +23,7 @@ class ThemedPlot(pg.PlotWidget):
     def __init__(self, tip: str) -> None:
         super().__init__(enableMenu=False)
         self.setToolTip(tip)
-        self.setMinimumSize(160, 110)
+        self.setMinimumSize(160, 130)
         self.paper = QColor("black")
         for side in ("left", "bottom"):
             self.getAxis(side).enableAutoSIPrefix(False)
