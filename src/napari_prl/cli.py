@@ -144,6 +144,7 @@ def finetune(
         device=device,
         seed=seed,
         checkpoint=output,
+        progress=True,
     )
     print(f"{tuned.report}\nSaved {tuned.save(output, overwrite=overwrite)}.")
 

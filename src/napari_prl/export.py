@@ -18,6 +18,7 @@ from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
 from napari_prl.io.ome_layout import OmeLayout
 from napari_prl.model.file import Model
+from napari_prl.model.library import default_model
 
 if TYPE_CHECKING:
     from napari_prl.io.write_zarr import ZarrMaps
@@ -56,10 +57,12 @@ def provenance(model: Model, level: float, image: Image | None = None) -> dict[s
 def methods_text(model: Model, level: float) -> str:
     """The provenance, as a sentence for a paper."""
     tuned = any(stage.get("stage") == "fine-tuning" for stage in model.provenance)
+    # Fine-tuning that gains nothing hands the shipped weights back under the user's name.
+    name = "default" if model.digest == default_model().digest else model.name
     return (
         f"Images were denoised plane by plane with napari-prl {__version__}, which builds on "
         f"Probabilistic Residual Learning (Zhang and Jin, 2019), using the {'fine-tuned ' * tuned}"
-        f"model '{model.name}' (weights {model.digest}). Values are posterior means with "
+        f"model '{name}' (weights {model.digest}). Values are posterior means with "
         f"{100 * level:g}% credible intervals, which describe the uncertainty due to noise and "
         "allow for correlated errors between pixels."
     )

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from qtpy.QtCore import QPointF
 from qtpy.QtGui import QColor, QImage
 from qtpy.QtWidgets import QApplication
@@ -43,6 +44,17 @@ def test_a_line_on_a_raw_image_gives_the_headless_band(viewer, widget, settled, 
     np.testing.assert_allclose(widget.plot.traces[0].mean.getData()[1], expected["mean"], rtol=1e-5)
     widget.band.setCurrentText("simultaneous")
     assert (settled()["upper"] > table["upper"]).all()
+
+
+def test_a_calibrated_tiff_from_naparis_reader_is_measured_in_microns(
+    viewer, settled, noisy, tmp_path
+):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, noisy, imagej=True, resolution=(10, 10), metadata={"unit": "um"})
+    viewer.open(path, plugin="napari")
+    viewer.add_shapes([LINE], shape_type="line")
+    last = settled().iloc[-1]
+    assert (last["distance"], last["unit"]) == (pytest.approx(10), "µm")
 
 
 def test_an_earlier_run_is_not_taken_for_new_pixels_or_for_a_copy(

@@ -188,9 +188,9 @@ class FineTuning:
         gain, drift = after.psnr - before.psnr, _miscalibration(after) - _miscalibration(before)
         if not (gain >= 0 and drift <= 0.01 and (gain > 0.02 or drift < -0.005)):
             message = (
-                f"Nothing was gained in {trainer.step} steps ({gain:+.2f} dB, coverage "
-                f"{after.coverage:.1%} of pixels and {after.region_coverage:.1%} of regions), so "
-                "the weights are unchanged. More pairs or more time may help."
+                f"Nothing was gained in {trainer.step} steps, so the weights are unchanged. The "
+                f"trained ones scored {gain:+.3f} dB, and covered {after.coverage:.1%} of pixels "
+                f"and {after.region_coverage:.1%} of regions. More pairs or more time may help."
             )
             verdict = report(after=before, improved=False, message=message)
             return Model(start.network, name, list(start.provenance), verdict)

@@ -6,7 +6,6 @@ import numpy as np
 from napari.layers import Labels, Shapes
 
 from napari_prl.inference.engine import Engine
-from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.measure.profiles import Band
 from napari_prl.result import Result
 from napari_prl.widgets import outputs, runs, space
@@ -22,8 +21,8 @@ class Subject:
         self.viewer, self.layer = viewer, layer
         self._unseen: Result | None = None  # for an image that Denoise has not been run on
 
-    def _source(self) -> tuple[str, ImagePosterior, Matrix]:
-        """The source's name and posterior, and the matrix from its coordinates to the layer's."""
+    def _source(self) -> tuple[str, Result, Matrix]:
+        """The source's name and result, and the matrix from its coordinates to the layer's."""
         layer, run = self.layer, runs.run_of(self.viewer, self.layer)
         shift = np.eye(layer.ndim + 1)
         if run is None and runs.KEY in layer.metadata:
@@ -32,19 +31,21 @@ class Subject:
             )
         if run is None:
             self._unseen = self._unseen or Result(space.layer_image(layer), Engine(), 0.95)
-            return layer.name, self._unseen.posterior, shift
+            return layer.name, self._unseen, shift
         if runs.is_output(layer):
             stacked = layer.metadata[runs.KEY]["map"] == "samples"
             for axis, start in zip(run.result.layout.others, outputs.corner_of(run), strict=True):
                 if axis + stacked < layer.ndim:
                     shift[axis + stacked, -1] = -start
             shift = shift[:, stacked:]
-        return run.name, run.result.posterior, shift
+        return run.name, run.result, shift
 
-    def _physical(self, shift: Matrix, yx: list[int]) -> tuple[Matrix, str]:
+    def _physical(self, shift: Matrix, result: Result) -> tuple[Matrix, str]:
         """What takes a (y, x) step in pixels to a physical one, and that one's unit."""
-        size = shift.shape[1]
+        size, yx, steps = shift.shape[1], list(result.layout.yx), result.image.steps
         down, across = (self.layer.units[axis + self.layer.ndim + 1 - size] for axis in yx)
+        if str(across) == "pixel" and {"Y", "X"} <= steps.keys():  # known from the layer's file
+            return np.diag([steps["Y"], steps["X"]]), "µm"
         scale = (space.own_matrix(self.layer) @ shift)[-size:][np.ix_(yx, yx)]
         if down.is_compatible_with(across):
             scale[0] *= (1 * down).to(across).magnitude
@@ -52,10 +53,10 @@ class Subject:
 
     def ask(self, shapes: Any, colour: int, level: float, band: Band) -> tuple[Question, Frame]:
         """The question that a Shapes or Labels layer puts, and where the image lies."""
-        name, posterior, shift = self._source()
+        name, result, shift = self._source()
         matrix = (space.world_matrix(self.viewer, self.layer) @ shift)[-shift.shape[1] :]
-        frame = Frame(self.viewer, posterior.layout, matrix, colour)
-        scale, unit = self._physical(shift, list(posterior.layout.yx))
+        frame = Frame(self.viewer, result.layout, matrix, colour)
+        scale, unit = self._physical(shift, result)
         outlines, problems = [], []
         if isinstance(shapes, Shapes):
             drawn = list(zip(shapes.data, shapes.shape_type, shapes.edge_width, strict=True))
@@ -65,7 +66,7 @@ class Subject:
                 except ValueError as error:
                     problems.append(f"Shape {index + 1}: {error}")
         question = Question(
-            posterior,
+            result.posterior,
             name,
             tuple(outlines),
             tuple(map(tuple, scale.tolist())),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from napari.utils.theme import get_theme
-from qtpy.QtCore import QRectF, Signal
+from qtpy.QtCore import QRect, QRectF, QSize, Signal
 from qtpy.QtGui import QColor, QImage, QPainter
 from qtpy.QtSvg import QSvgGenerator
 
@@ -17,6 +17,7 @@ from napari_prl.widgets.shapes import Outline
 # Mid-tones, which show on the dark theme and on the light.
 PALETTE = ("#e08a00", "#2f9be0", "#12a57a", "#d0609e", "#e0532f", "#8f7be8")
 _SAMPLED_CURVES = 4
+_FIGURE = QSize(480, 320)  # of an exported plot, however cramped the dock is
 
 
 class ThemedPlot(pg.PlotWidget):
@@ -37,8 +38,8 @@ class ThemedPlot(pg.PlotWidget):
             self.getAxis(side).setTextPen(ink)
 
     def picture(self) -> QImage:
-        """The plot at three times its size on screen."""
-        image = QImage(self.size() * 3, QImage.Format.Format_RGB32)
+        """The plot at three times the screen's resolution."""
+        image = QImage(_FIGURE * 3, QImage.Format.Format_RGB32)
         self._paint(image, image.width(), image.height())
         return image
 
@@ -46,8 +47,17 @@ class ThemedPlot(pg.PlotWidget):
         painter, target = QPainter(device), QRectF(0, 0, width, height)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.fillRect(target, self.paper)
-        self.scene().render(painter, target, self.plotItem.sceneBoundingRect())
+        on_screen = self.plotItem.geometry()
+        self._lay_out(QRectF(0, 0, _FIGURE.width(), _FIGURE.height()))
+        room = self.plotItem.sceneBoundingRect().adjusted(-12, -8, 12, 8)
+        self.scene().render(painter, target, room)
         painter.end()
+        self._lay_out(on_screen)
+
+    def _lay_out(self, area: QRectF) -> None:
+        self.plotItem.setGeometry(area)
+        self.plotItem.layout.activate()
+        self.scene().prepareForPaint()
 
     def export(self, path: Path) -> None:
         """Write a .png or an .svg."""
@@ -55,10 +65,10 @@ class ThemedPlot(pg.PlotWidget):
             if path.suffix.lower() == ".svg":
                 drawing = QSvgGenerator()
                 drawing.setFileName(str(draft))
-                drawing.setViewBox(self.rect())
-                drawing.setSize(self.size())
+                drawing.setViewBox(QRect(0, 0, _FIGURE.width(), _FIGURE.height()))
+                drawing.setSize(_FIGURE)
                 drawing.setResolution(self.logicalDpiX())
-                self._paint(drawing, self.width(), self.height())
+                self._paint(drawing, _FIGURE.width(), _FIGURE.height())
                 del drawing  # closes the file
             elif not self.picture().save(str(draft), "PNG"):
                 raise OSError(f"{path} could not be written. Choose another folder.")
@@ -155,7 +165,7 @@ class ProfilePlot(ThemedPlot):
         self.setRange(xRange=(0, length), yRange=(low, high), padding=0.04)
         question = answer.question
         self.setLabel("bottom", f"Distance ({question.unit})")
-        self.setLabel("left", f"{100 * question.level:g}% {question.band}")
+        self.setLabel("left", f"Intensity<br>{100 * question.level:g}% {question.band}")
 
     def _on_move(self, position: Any) -> None:
         point, nearest = self.plotItem.vb.mapSceneToView(position), []
