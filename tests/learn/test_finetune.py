@@ -27,7 +27,7 @@ def truths():
     ]
 
 
-def test_an_unknown_detector_is_learned_from_noisy_references(truths, truth, rng, tmp_path):
+def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_path):
     digest = napari_prl.load_model().digest
     references = [rng.poisson(8 * t) for t in truths]
     model = napari_prl.finetune([rippled(t, rng) for t in truths], references, steps=150)
@@ -40,16 +40,25 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, truth, rng
     reopened = napari_prl.load_model(model.save(tmp_path / "mine.safetensors"))
     assert reopened.report == report
     assert reopened.provenance[-1]["steps"] == 150
-    result = napari_prl.run(rippled(truth, rng), model=reopened)
-    assert 0.9 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.985
+    unseen = np.array([1 + 20 * specimen(np.random.default_rng([5, i]), 128) for i in range(16)])
+    result = napari_prl.run([rippled(one, rng) for one in unseen], model=reopened)
+    assert 0.9 < np.mean((result.lower <= unseen) & (unseen <= result.upper)) < 0.985
     assert "the fine-tuned model" in result.methods()
     assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
 
 
-def test_training_that_does_harm_hands_back_the_start(noisy, truth, monkeypatch):
+def test_harmful_steps_are_not_kept(noisy, truth, monkeypatch):
     monkeypatch.setattr(finetuning, "_RATE", 0.1)
     model = napari_prl.finetune(noisy, truth, steps=4)
+    np.testing.assert_array_equal(napari_prl.run(noisy, model).mean, napari_prl.run(noisy).mean)
+
+
+def test_harm_that_gets_past_validation_hands_back_the_start(noisy, truth, monkeypatch):
+    monkeypatch.setattr(finetuning, "_RATE", 0.01)
+    monkeypatch.setattr(finetuning.FineTuning, "_choose_weights", lambda *_: None)
+    model = napari_prl.finetune(noisy, truth, steps=4)
     assert not model.report.improved
+    assert "the model 'default'" in napari_prl.run(noisy, model).methods()
     assert "Nothing was gained" in str(model.report)
     assert model.digest == napari_prl.load_model().digest
 

@@ -205,6 +205,8 @@ class FineTuning:
             "version": __version__,
         }
         message = f"Held-out PSNR rose by {gain:.2f} dB in {trainer.step} steps."
+        if drift < -0.005:
+            message += f" Coverage went from {before.coverage:.1%} to {after.coverage:.1%}."
         verdict = report(after=after, improved=True, message=message)
         return Model(candidate.network, name, [*start.provenance, stage], verdict)
 
