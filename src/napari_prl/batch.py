@@ -19,7 +19,7 @@ from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import MAPS, check_maps, normal_score
 from napari_prl.io.image import Image
 from napari_prl.io.read import find_images, provenance_of, stem
-from napari_prl.sources import as_images
+from napari_prl.sources import as_images, let_go
 
 Format = Literal["tiff", "zarr"]
 _PRELOADED_PIXELS = 2048**2
@@ -186,7 +186,7 @@ class Batch:
             yield left
         finally:
             writing.close()  # type: ignore[attr-defined]
-            job.image.pixels.close()
+            let_go(job.image)
 
     def run(self, client: Any = None) -> Iterator[int]:
         """Work, yielding pixels done. Reading, the network and writing overlap.

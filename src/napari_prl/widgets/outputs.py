@@ -81,15 +81,16 @@ def add_layers(
             **run.placements[name == "samples"],
             **_look(name, run, first),
         }
-        rgb, old = run.rgb, earlier.get(name)
-        if old is not None and (old.data.shape, old.rgb) == (arrays[name].shape, rgb):
-            runs.register(earlier.pop(name), run)
+        old = earlier.pop(name, None)
+        if old is not None and (old.data.shape, old.rgb) == (arrays[name].shape, run.rgb):
+            runs.register(old, run)
             _reuse(old, arrays[name], settings)
-        else:
-            if old is not None:
-                viewer.layers.remove(earlier.pop(name))
-            runs.register(layer := Image(arrays[name], rgb=rgb, multiscale=False, **settings), run)
-            viewer.layers.append(layer)
+            continue
+        if old is not None:
+            viewer.layers.remove(old)
+        layer = Image(arrays[name], rgb=run.rgb, multiscale=False, **settings)
+        runs.register(layer, run)
+        viewer.layers.append(layer)
     for layer in earlier.values():
         viewer.layers.remove(layer)
     # Adding and removing axes can move the sliders.

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 
 from napari_prl.io.read import is_zarr, read_images, stem
+from napari_prl.sources import let_go
 
 LayerData = tuple[Any, dict[str, Any], str]
 _WHOLE_BYTES = 2**28
@@ -27,7 +28,7 @@ def read_layers(path: str) -> list[LayerData]:
         pixels = image.pixels
         if np.prod(pixels.shape) * pixels.dtype.itemsize <= _WHOLE_BYTES:
             pixels = np.asarray(pixels)
-            image.pixels.close()
+            let_go(image)
         else:
             chunks = [4096 if axis in "YX" else 1 for axis in image.axes]
             pixels = da.from_array(
