@@ -18,12 +18,14 @@ def orthogonalise(matrix: Tensor) -> Tensor:
         return orthogonalise(matrix.T).T
     linear, cubic, quintic = _QUINTIC
     matrix = matrix / matrix.norm().clamp_min(1e-7)
+    # Filters are up to nine times as wide as tall, so the iteration runs on their Gram matrix.
+    gram = matrix @ matrix.T
+    product = torch.eye(len(gram), device=gram.device)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(
-            gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
-        )
-    return matrix
+        factor = gram.addmm(gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal().add_(linear)
+        gram, product = factor @ gram @ factor, factor @ product
+    return product @ matrix
 
 
 class Muon(torch.optim.Optimizer):
