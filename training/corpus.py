@@ -1,6 +1,8 @@
 """Clean training images: photographs, micrographs and simulated specimens."""
 
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -88,25 +90,27 @@ def micrographs(data: Path, split: Split) -> list[Source]:
     return sources
 
 
+def _simulate(
+    draw: Callable[[np.random.Generator], Image], kind: int, count: int, split: Split
+) -> list[Source]:
+    rngs = (np.random.default_rng([_SPECIMEN_SEEDS[split], kind, i]) for i in range(count))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return [Source(image) for image in pool.map(draw, rngs)]
+
+
 @cache
 def specimens(count: int, split: Split) -> list[Source]:
     """Random mixtures of filaments, puncta and cells."""
-    seed = _SPECIMEN_SEEDS[split]
-    return [Source(specimen(np.random.default_rng([seed, 0, i]))) for i in range(count)]
+    return _simulate(specimen, 0, count, split)
 
 
 @cache
 def spots(count: int, split: Split) -> list[Source]:
     """Puncta and beads alone, with little or no haze."""
-    rngs = (np.random.default_rng([_SPECIMEN_SEEDS[split], 1, i]) for i in range(count))
-    return [
-        Source(
-            specimen(
-                rng,
-                structures=(puncta,),
-                psf=log_uniform(rng, 0.6, 2.2),
-                haze=0.0 if rng.random() < 0.6 else log_uniform(rng, 0.01, 0.5),
-            )
-        )
-        for rng in rngs
-    ]
+
+    def draw(rng: np.random.Generator) -> Image:
+        psf = log_uniform(rng, 0.6, 2.2)
+        haze = 0.0 if rng.random() < 0.6 else log_uniform(rng, 0.01, 0.5)
+        return specimen(rng, structures=(puncta,), psf=psf, haze=haze)
+
+    return _simulate(draw, 1, count, split)
