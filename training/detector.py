@@ -1,40 +1,46 @@
 """A random simulated detector. Everything is in photons."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from napari_prl.specimens import Image, log_uniform
 
 _TAPS = np.arange(-3, 4)
+_MANY_PHOTONS = 3
 
 
 def _normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Image:
     return rng.standard_normal(shape, np.float32)
 
 
-def _smear(rng: np.random.Generator, noise: Image) -> Image:
+def _filter(image: Image, down: ArrayLike, across: ArrayLike) -> Image:
+    """A separable filter that keeps the total."""
+    for axis, taps in enumerate((down, across)):
+        image = ndimage.correlate1d(image, np.divide(taps, np.sum(taps)), axis)
+    return image
+
+
+def _smear(rng: np.random.Generator, noise: Image, truth: Image) -> tuple[Image, Image]:
     """An amplifier's bandwidth along the scan line, and cross-talk between lines."""
-    axis = int(rng.random() < 0.8)
     along = 0.8 * rng.random() ** 1.5 - 0.1
-    across = along * rng.random() * (rng.random() < 0.4)
-    tail = max(along, 0) ** 2 * rng.random()
-    noise = noise + along * np.roll(noise, 1, axis) + tail * np.roll(noise, 2, axis)
-    noise = noise + across * np.roll(noise, 1, 1 - axis)
-    return noise / ((1 + max(along, 0)) * (1 + max(across, 0)))
+    between = along * rng.random() * (rng.random() < 0.4)
+    taps = [(between, 1), (max(along, 0) ** 2 * rng.random(), along, 1, 0)]
+    down, across = taps if rng.random() < 0.8 else taps[::-1]
+    return _filter(noise, down, across), _filter(truth, down, across)
 
 
-def _soften(rng: np.random.Generator, noise: Image) -> Image:
-    """Demosaicing, registration and resampling blur the noise; some cameras then sharpen it."""
+def _soften(rng: np.random.Generator, noise: Image, truth: Image) -> tuple[Image, Image]:
+    """Demosaicing, registration and resampling blur the image; some cameras then sharpen it."""
     width, sharpen = rng.uniform(0.4, 1.15), rng.uniform(0, 0.15) * (rng.random() < 0.5)
     taps = np.exp(-((_TAPS / width) ** 2) / 2) - sharpen * np.exp(-((_TAPS / width) ** 2) / 8)
-    soft = noise
     if width > 0.7 and rng.random() < 0.3:  # one colour of a mosaic: every other row and column
         sampled = np.zeros_like(noise)
-        sampled[rng.integers(2) :: 2, rng.integers(2) :: 2] = 2
-        soft = noise * sampled
-    for axis in (0, 1):
-        soft = ndimage.correlate1d(soft, 0.7 * taps / np.linalg.norm(taps), axis, mode="wrap")
-    return soft + (rng.random() < 0.4) * log_uniform(rng, 0.03, 0.3) * rng.permuted(noise, axis=0)
+        sampled[rng.integers(2) :: 2, rng.integers(2) :: 2] = 4
+        noise = noise * sampled
+    soft = _filter(noise, taps, taps)
+    white = (rng.random() < 0.4) * log_uniform(rng, 0.06, 0.6)
+    return soft + white * rng.permuted(soft, axis=0), _filter(truth, taps, taps)
 
 
 def _defects(rng: np.random.Generator, shape: tuple[int, ...], sd: float) -> Image:
@@ -55,7 +61,7 @@ def _defects(rng: np.random.Generator, shape: tuple[int, ...], sd: float) -> Ima
 def detect(rng: np.random.Generator, truth: Image, *, shot: bool = True) -> tuple[Image, Image]:
     """Observe `truth` through a random detector; without `shot`, its noise has an SD of 1.
 
-    Returns the observation and the truth, which is clipped too if the detector saturates.
+    Returns the observation and the truth, which the detector's blur and saturation act on too.
     """
     if shot:
         counts = rng.poisson(truth).astype(np.float32)
@@ -68,20 +74,25 @@ def detect(rng: np.random.Generator, truth: Image, *, shot: bool = True) -> tupl
     if read:
         unevenness = rng.uniform(0, 0.5) * (rng.random() < 0.25)  # sCMOS: an amplifier a pixel
         noise += read * np.exp(unevenness * _normal(rng, truth.shape)) * _normal(rng, truth.shape)
+    typical = float(np.median(truth))
     sd = max(float(noise.std()), 0.1)
+    quiet = min(sd, float(np.sqrt(typical + read**2 + 0.01)))
 
-    correlated = rng.random()
-    if correlated < 0.22:
-        noise = _smear(rng, noise)
-    elif correlated < 0.38:
-        noise = _soften(rng, noise)
-    quiet = min(sd, float(np.sqrt(np.median(truth) + read**2 + 0.01)))
+    # The truth is filtered with the noise. Otherwise it would show, noiseless, between photons.
+    if (correlated := rng.random()) < 0.42:
+        before = float(noise.std()) + 1e-9
+        noise, truth = (_smear if correlated < 0.22 else _soften)(rng, noise, truth)
+        sd, quiet, read = (level * float(noise.std()) / before for level in (sd, quiet, read))
     observed = truth + noise + _defects(rng, truth.shape, quiet)
 
+    # Single photons, clipped or rounded, look like clean counts at another offset or gain. Nothing
+    # could undo that, and training on it would only widen the intervals of every clean count.
     if rng.random() < 0.15:  # the black level is set too high
-        observed = np.maximum(observed, truth.min() - rng.uniform(0, 1.5) * read)
-    if rng.random() < 0.3 and (read or correlated < 0.38):
-        step = log_uniform(rng, 0.1, 1.5) * quiet
+        black, spread = (truth.min(), quiet) if truth.min() > _MANY_PHOTONS else (0, read)
+        observed = np.maximum(observed, black - rng.uniform(0, 1.5) * spread)
+    dither = quiet if typical > _MANY_PHOTONS else min(quiet, 1.5 * read)
+    if rng.random() < 0.3 and dither:
+        step = log_uniform(rng, 0.1, 1.5) * dither
         observed = np.round(observed / step) * step
     if rng.random() < 0.08:
         top = truth.min() + log_uniform(rng, 0.5, 1.2) * np.ptp(truth) + 2 * sd

@@ -36,12 +36,19 @@ def validate(network: Generator, batches: list[Batch]) -> Scores:
 
 
 def run_stage(name: str, trainer: Trainer, **details: Any) -> dict[str, Any]:
-    """Train to the end of the budget, keep the best weights, and return the stage's record."""
+    """Train to the end of the budget, keep the best weights, and return the stage's record.
+
+    A stage whose rate does not fall to 0 keeps its last weights, for the next stage to anneal:
+    until then they validate worse than the annealed ones that it started from.
+    """
     for step in trainer.run():
         if step.scores:
             scores = ", ".join(f"{key} {value:.4f}" for key, value in step.scores.items())
             print(f"{name}: step {step.step}, {step.seconds:.0f} s, {scores}", flush=True)
-    trainer.network.load_state_dict(trainer.best)
+    kept = trainer.history[-1]
+    if not trainer.recipe.final_rate:
+        kept = min(trainer.history, key=lambda scores: scores["loss"])
+        trainer.network.load_state_dict(trainer.best)
     trainer.network.eval()
     hardware = f"{torch.get_num_threads()} {platform.machine()} CPU threads"
     if trainer.device.type == "cuda":
@@ -52,7 +59,7 @@ def run_stage(name: str, trainer: Trainer, **details: Any) -> dict[str, Any]:
         "seconds": round(trainer.seconds),
         "hardware": hardware,
         "recipe": trainer.recipe.model_dump(exclude_defaults=True),
-        "validation": min(trainer.history, key=lambda scores: scores["loss"]),
+        "validation": kept,
         **details,
     }
 

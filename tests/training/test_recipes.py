@@ -1,18 +1,24 @@
+import itertools
 import subprocess
 import sys
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import torch
 
 import napari_prl
 from benchmarks.tables import tables
+from napari_prl.learn.loop import Recipe, Trainer
+from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.specimens import specimen
 from training import corpus
 from training.detector import detect
+from training.levels import Level, Photographs
 from training.paper import train_paper
 from training.pretrain import pretrain
 from training.specialise import specialise
+from training.stage import run_stage
 from training.study_weights import load_study_weights
 
 
@@ -42,6 +48,35 @@ def test_the_detector_is_noisy_and_nearly_unbiased():
     pairs = [detect(np.random.default_rng(seed), truth) for seed in range(200)]
     assert min(np.std(x - y) for x, y in pairs) > 1
     assert np.median([abs(np.mean(x - y)) for x, y in pairs]) < 0.2
+
+
+def test_the_detector_hides_no_bias_in_single_photons():
+    truth = np.full((96, 96), 0.5, np.float32)
+    errors = [np.subtract(*detect(np.random.default_rng(seed), truth)) for seed in range(300)]
+    assert np.quantile([abs(error.mean()) / error.std() for error in errors], 0.95) < 0.1
+
+
+def test_the_truth_does_not_show_where_no_photon_came():
+    truth = 1e-10 * np.indices((32, 32), np.float32)[0]
+    pairs = [detect(np.random.default_rng(seed), truth) for seed in range(300)]
+    dark = [observed for observed, _ in pairs if abs(observed).max() < 1e-7]
+    assert len(dark) > 50
+    assert max(abs(np.polyfit(truth.ravel(), observed.ravel(), 1)[0]) for observed in dark) < 0.1
+
+
+@pytest.mark.parametrize(("final_rate", "step"), [(0, 0), (0.5, 2)])
+def test_only_an_annealed_stage_goes_back_to_its_best_weights(pictures, final_rate, step):
+    network = CalibratedPRL(CalibratedArchitecture(widths=(4,), blocks=(1,)))
+    start, losses = network.stem.weight.clone(), itertools.count()
+    trainer = Trainer(
+        network,
+        Photographs(pictures, "train", Level("poisson", 2), 16, 2),
+        lambda _: {"loss": next(losses)},
+        Recipe(steps=2, final_rate=final_rate),
+        torch.device("cpu"),
+    )
+    assert run_stage("", trainer)["validation"]["step"] == step
+    assert network.stem.weight.equal(start) == (step == 0)
 
 
 def test_pretraining_from_scratch_then_a_level_then_the_tables(pictures, tmp_path, capsys):
