@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from napari_prl import run
 from napari_prl.inference.patch import LOADINGS, SLOPES, Patch
@@ -15,7 +16,9 @@ def test_many_samples_converge_to_the_closed_forms(noisy):
     samples, sd = result.sample(count), np.sqrt(result.variance)
     assert abs((samples.mean(0) - result.mean) / sd).max() < 4.5 / np.sqrt(count)
     assert np.mean(samples.var(0) / result.variance) == pytest.approx(1, abs=0.02)
-    assert abs(samples.std(0) / sd - 1).max() < 0.08
+    # An SD is harder to estimate where the tails are heavy.
+    standard_error = np.sqrt((stats.kurtosis(samples) + 2) / (4 * count))
+    assert (abs(samples.std(0) / sd - 1) / standard_error).max() < 5
     for level in (0.5, 0.95, 0.99):
         tail = (1 - level) / 2
         lower, upper = result.interval(level)
