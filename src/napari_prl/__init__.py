@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Model", "Report", "Result", "evaluate", "finetune", "load_model", "read_images", "run"]
 
 # torch reads this at its first allocation. Without huge pages, which NumPy asks for by itself,
