@@ -5,21 +5,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import ndimage
 from skimage.measure import block_reduce
 
 from napari_prl import read_images
+from napari_prl.learn.scores import coverage
 from napari_prl.specimens import specimen
 
 Plane = NDArray[np.float64]
 COMMAND = (sys.executable, "-m", "napari_prl")
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
+_FRAMES = {"fmd": 50, "w2s": 400}
 _TEST_SEED = 3  # training uses 1 and validation 2
 
 
@@ -36,6 +39,17 @@ def fitted(noisy: Plane, reference: Plane) -> Plane:
     """The reference at the noisy frame's gain and offset, by least squares on 8 x 8 means."""
     blocks = (block_reduce(plane, 8, np.mean).ravel() for plane in (reference, noisy))
     return np.polyval(np.polyfit(*blocks, 1), reference)
+
+
+def reference_variance(noisy: Plane, reference: Plane, folder: str) -> Plane:
+    """The noise that is left in a fitted reference, which is a mean of frames like `noisy`."""
+    return ndimage.uniform_filter((noisy - reference) ** 2, 9).clip(0) / _FRAMES[folder]
+
+
+def allowing(truth: Plane, mean: Plane, bounds: Sequence[Plane], variance: Plane) -> float:
+    """Coverage of a reference that has noise of its own, by intervals with that variance added."""
+    down, up = (np.hypot(bound - mean, 1.96 * np.sqrt(variance)) for bound in bounds)
+    return 100 * coverage(truth, mean - down, mean + up)
 
 
 def simulated(count: int, photons: float, side: int = 256) -> Iterator[tuple[Plane, Plane]]:

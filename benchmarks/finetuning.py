@@ -8,26 +8,27 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import typer
-from scipy import ndimage
 from skimage.measure import block_reduce
 
-from benchmarks.common import Plane, fitted, real_pairs, show, simulated, watch
+from benchmarks.common import (
+    Plane,
+    allowing,
+    fitted,
+    real_pairs,
+    reference_variance,
+    show,
+    simulated,
+    watch,
+)
 from napari_prl import Model, finetune, load_model, run
 from napari_prl.learn.scores import coverage, psnr
 
 Pairs = Sequence[tuple[Plane, Plane]]
 _COLUMNS = ["dB", "squared error", "as it is", "pixel coverage", "9 x 9 coverage"]
-_W2S_FRAMES = 400
 
 
 def _errors(mean: Plane, truth: Plane) -> list[float]:
     return [psnr(mean, truth, np.ptp(truth)), np.mean((mean - truth) ** 2)]
-
-
-def _allowing(truth: Plane, mean: Plane, bounds: Sequence[Plane], variance: Plane) -> float:
-    """Coverage of a reference that has noise of its own, by intervals with that variance added."""
-    down, up = (np.hypot(bound - mean, 1.96 * np.sqrt(variance)) for bound in bounds)
-    return 100 * coverage(truth, mean - down, mean + up)
 
 
 def _scores(model: Model, pairs: Pairs, noise: Sequence[Plane] | None = None) -> Plane:
@@ -47,8 +48,8 @@ def _scores(model: Model, pairs: Pairs, noise: Sequence[Plane] | None = None) ->
         centres, *ends = table[["mean", "lower", "upper"]].to_numpy().T
         coverages = [
             100 * coverage(truth, result.lower, result.upper),
-            _allowing(truth, result.mean, (result.lower, result.upper), variance),
-            _allowing(means, centres, ends, variances),
+            allowing(truth, result.mean, (result.lower, result.upper), variance),
+            allowing(means, centres, ends, variances),
         ]
         rows.append([*_errors(result.mean, truth), *coverages])
     return np.mean(rows, 0)
@@ -93,7 +94,7 @@ def finetuning(
     only = only or ["plain", "ripple", "references"]
     pairs = [(noisy, clean) for _, noisy, clean in real_pairs(data / "w2s")]
     training, test = pairs[:18], [(noisy, fitted(noisy, clean)) for noisy, clean in pairs[18:]]
-    noise = [ndimage.uniform_filter((x - y) ** 2, 9).clip(0) / _W2S_FRAMES for x, y in test]
+    noise = [reference_variance(x, y, "w2s") for x, y in test]
     rows["W2S", "shipped"] = _scores(start, test, noise)
     if "plain" in only:
         rows["W2S", "fine-tuned"] = _scores(_tuned(training, seconds, start), test, noise)

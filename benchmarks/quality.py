@@ -8,23 +8,22 @@ import pandas as pd
 import typer
 from scipy import ndimage
 
-from benchmarks.common import Plane, fitted, real_pairs, show, simulated
+from benchmarks.common import (
+    Plane,
+    allowing,
+    fitted,
+    real_pairs,
+    reference_variance,
+    show,
+    simulated,
+)
 from napari_prl import Model, Result, load_model, run
-from napari_prl.inference.patch import normal_score
 from napari_prl.learn.scores import psnr
 
 
 def _inside(result: Result, truth: Plane, level: float = 0.95) -> Plane:
     lower, upper = result.interval(level)
     return 100.0 * ((lower <= truth) & (truth <= upper))
-
-
-def _inside_with_noise(result: Result, noisy: Plane, reference: Plane, frames: int) -> Plane:
-    """Whether the interval holds the reference once the reference's own noise is added to it."""
-    variance = ndimage.uniform_filter(np.square(noisy - reference), 7) / frames
-    error = reference - result.mean
-    reach = np.where(error > 0, result.upper, result.lower) - result.mean
-    return 100.0 * (error**2 <= reach**2 + normal_score(0.95) ** 2 * variance)
 
 
 def _by_decile(inside: Plane, brightness: Plane) -> list[float]:
@@ -34,7 +33,7 @@ def _by_decile(inside: Plane, brightness: Plane) -> list[float]:
 
 def real(data: Path, model: Model) -> None:
     rows, deciles = [], {}
-    for folder, frames in (("fmd", 50), ("w2s", 400)):
+    for folder in ("fmd", "w2s"):
         for name, noisy, reference in real_pairs(data / folder):
             result, matched = run(noisy, model), fitted(noisy, reference)
             group = name.split("_")[0] if folder == "fmd" else "W2S"
@@ -42,7 +41,8 @@ def real(data: Path, model: Model) -> None:
             target, span = (reference, 255) if folder == "fmd" else (matched, np.ptp(matched))
             inside = _inside(result, matched)
             scores = [psnr(plane, target, span) for plane in (noisy, result.mean)]
-            scores += [inside.mean(), _inside_with_noise(result, noisy, matched, frames).mean()]
+            bounds, noise = (result.lower, result.upper), reference_variance(noisy, matched, folder)
+            scores += [inside.mean(), allowing(matched, result.mean, bounds, noise)]
             rows += [(label, *scores) for label in [group, "FMD, all"][: 1 + (folder == "fmd")]]
             for by, brightness in (("reference", matched), ("mean", result.mean)):
                 deciles.setdefault((group, by), []).append(_by_decile(inside, brightness))
