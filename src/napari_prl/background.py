@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def ahead(items: Iterable[T]) -> Iterator[T]:
+def ahead[T](items: Iterable[T]) -> Iterator[T]:
     """The same items, none of which may be None, each made in a thread while the last is used."""
     source = iter(items)
     with ThreadPoolExecutor(1, "napari-prl") as thread:

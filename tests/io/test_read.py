@@ -26,6 +26,8 @@ def test_real_files_read_as_expected(data):
         images = read_images(data / "formats" / row.file)
         image, pixels = images[0], np.asarray(images[0].pixels)
         steps = {axis: float(size) for axis, size in re.findall(r"(\w)=([\d.]+)", row.pixel_size)}
+        if row.file == "zeiss_tczyx.czi":  # the table leaves out its time stamps
+            steps["T"] = (6.8378 - 0.3525) / 2
         names = "|".join(image.channel_names) or "none"
         found = (len(images), ",".join(map(str, pixels.shape)), str(pixels.dtype), image.axes)
         assert found == (row.n_series, row.shape, row.dtype, row.axes), row.file
@@ -36,6 +38,12 @@ def test_real_files_read_as_expected(data):
         np.testing.assert_array_equal(
             pickle.loads(pickle.dumps(image.pixels))[window], pixels[window]
         )
+
+
+def test_a_czi_movie_has_the_step_of_its_time_stamps(data):
+    (image,) = read_images(data / "awkward" / "czi" / "tiles_time_z.czi")
+    assert (image.axes, image.pixels.shape) == ("TCZYX", (2, 2, 2, 512, 512))
+    assert image.steps == pytest.approx({"T": 6.046, "Z": 4, "Y": 1.6605, "X": 1.6605}, rel=1e-3)
 
 
 def test_every_scene_of_a_real_czi_is_processed(data):

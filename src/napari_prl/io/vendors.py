@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_prl.io.frames import Frames
-from napari_prl.io.image import Image, calibration, check_claim, listed
+from napari_prl.io.image import Image, calibration, check_claim
 
 
 def _reader(module: str, path: Path) -> ModuleType:
@@ -86,50 +86,48 @@ def read_lif(path: Path, stack: ExitStack) -> list[Image]:
 
 
 def _czi_frame(
-    file: Any,
-    scene: int | None,
-    area: Any,
-    starts: dict[str, int],
+    scene: Any,
+    places: dict[str, list[int]],
+    acquired: set[tuple[int, ...]],
+    dtype: np.dtype[Any],
     index: tuple[int, ...],
     key: tuple[Any, ...],
 ) -> NDArray[Any]:
-    rows, columns = np.arange(area.h)[key[0]], np.arange(area.w)[key[1]]
+    """`places` has the file's own coordinates along each axis, which need not start at 0."""
+    x, y, width, height = scene.bbox
+    rows, columns = np.arange(height)[key[0]], np.arange(width)[key[1]]
     top, left = int(rows.min()), int(columns.min())
-    roi = (area.x + left, area.y + top, int(columns.max()) - left + 1, int(rows.max()) - top + 1)
-    plane = {dim: start + i for (dim, start), i in zip(starts.items(), index, strict=True)}
-    frame = file.read(roi=roi, plane=plane, scene=scene)[..., ::-1]  # stored as BGR
+    shape = (int(rows.max()) - top + 1, int(columns.max()) - left + 1)
+    plane = {dim: places[dim][i] for dim, i in zip(places, index, strict=True)}
+    if tuple(plane.values()) in acquired:
+        frame = scene(roi=(x + left, y + top, *shape[::-1]), **plane).asarray()
+    else:
+        frame = np.full((*shape, scene.sizes.get("S", 1)), np.nan)
+    frame = frame.reshape(*shape, -1).astype(dtype, copy=False)
     return frame[rows - top][..., columns - left, :][..., key[2] if key[2:] else 0]
 
 
-def read_czi(path: Path, stack: ExitStack) -> list[Image]:
-    file = stack.enter_context(_reader("pylibCZIrw.czi", path).open_czi(str(path)))
-    metadata, bounds = file.metadata["ImageDocument"]["Metadata"], file.total_bounding_box
-    dims = [d for d in "BVHIRTCZ" if d in bounds and bounds[d][1] - bounds[d][0] > 1]
-    starts, lengths = {d: bounds[d][0] for d in dims}, [bounds[d][1] - bounds[d][0] for d in dims]
-    kinds = set(file.pixel_types.values())
-    colour = [3] * any(kind.startswith("Bgr") for kind in kinds)
-    if colour and len(kinds) > 1:
+def _czi_scene(scene: Any) -> Image:
+    entries = scene.directory_entries
+    if len({entry.shape[-1] for entry in entries}) > 1:
         raise ValueError("it mixes colour and grey channels; export them separately")
-    depths = {"Gray8": "u1", "Bgr24": "u1", "Gray16": "u2", "Bgr48": "u2"}
-    dtype = np.result_type(*(depths.get(kind, "f4") for kind in kinds))
-    axes = "".join(dims) + "YX" + "S" * len(colour)
+    dims = [dim for dim in "BVHIRTCZ" if scene.sizes.get(dim, 1) > 1]
+    acquired = {tuple(entry.start[entry.dims.index(dim)] for dim in dims) for entry in entries}
+    places = {dim: sorted({plane[n] for plane in acquired}) for n, dim in enumerate(dims)}
+    lengths, colour = list(map(len, places.values())), [scene.sizes.get("S")] * ("S" in scene.dims)
+    dtype = np.result_type(*{entry.pixel_type.dtype for entry in entries})
+    if len(acquired) < math.prod(lengths):  # the others are NaN
+        dtype = np.result_type(dtype, np.float32)
+    _, _, width, height = scene.bbox
+    shape, axes = (*lengths, height, width, *colour), "".join(dims) + "YX" + "S" * len(colour)
+    check_claim(shape, axes, 0)
+    stated = {dim: (size, scene.coord_units.get(dim)) for dim, size in scene.coord_scales.items()}
+    if "T" in dims and "T" in scene.coords:  # from the time stamps
+        stated["T"] = np.diff(scene.coords["T"]).mean(), "s"
+    pixels = Frames(shape, dtype, len(dims), partial(_czi_frame, scene, places, acquired, dtype))
+    return Image(pixels, axes, "", calibration(axes, stated), tuple(scene.channels))
 
-    def under(*keys: str) -> Any:
-        found = metadata
-        for key in keys:
-            found = (found or {}).get(key)
-        return found
 
-    distances = listed(under("Scaling", "Items", "Distance"))
-    stated = {item["@Id"]: (item.get("Value"), "m") for item in distances}
-    dimensions = ("Information", "Image", "Dimensions")
-    stated["T"] = under(*dimensions, "T", "Positions", "Interval", "Increment"), "s"
-    names = tuple(c.get("@Name", "") for c in listed(under(*dimensions, "Channels", "Channel")))
-    scenes = file.scenes_bounding_rectangle_no_pyramid
-    images = []
-    for scene, area in (scenes or {None: file.total_bounding_rectangle_no_pyramid}).items():
-        shape = (*lengths, area.h, area.w, *colour)
-        check_claim(shape, axes, 0)
-        pixels = Frames(shape, dtype, len(dims), partial(_czi_frame, file, scene, area, starts))
-        images.append(Image(pixels, axes, "", calibration(axes, stated), names))
-    return images
+def read_czi(path: Path, stack: ExitStack) -> list[Image]:
+    file = stack.enter_context(_reader("czifile", path).CziFile(path))
+    return [_czi_scene(scene) for scene in file.scenes.values()]

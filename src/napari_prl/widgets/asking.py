@@ -49,7 +49,7 @@ class Subject:
         scale = (space.own_matrix(self.layer) @ shift)[-size:][np.ix_(yx, yx)]
         if down.is_compatible_with(across):
             scale[0] *= (1 * down).to(across).magnitude
-        return scale, "px" if str(across) == "pixel" else f"{across:~P}"
+        return scale, "px" if str(across) == "pixel" else f"{across:~P}".replace("μ", "µ")
 
     def ask(self, shapes: Any, colour: int, level: float, band: Band) -> tuple[Question, Frame]:
         """The question that a Shapes or Labels layer puts, and where the image lies."""
