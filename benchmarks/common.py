@@ -17,7 +17,7 @@ from skimage.measure import block_reduce
 
 from napari_prl import read_images
 from napari_prl.learn.scores import coverage
-from napari_prl.specimens import specimen
+from napari_prl.simulate.specimens import specimen
 
 Plane = NDArray[np.float64]
 COMMAND = (sys.executable, "-m", "napari_prl")

@@ -76,7 +76,16 @@ def _care(peers: Path, training: Pairs, test: Pairs, seconds: float) -> Plane:
     with tempfile.TemporaryDirectory() as name:
         noisy, clean = zip(*((x, fitted(x, y)) for x, y in training), strict=True)
         np.savez(Path(name, "in.npz"), noisy=noisy, clean=clean, test=[x for x, _ in test])
-        watch(peers.absolute(), "-m", "benchmarks.peers", "in.npz", seconds, "out.npy", cwd=name)
+        watch(
+            peers.absolute(),
+            "-m",
+            "benchmarks.peers",
+            "care",
+            "in.npz",
+            seconds,
+            "out.npy",
+            cwd=name,
+        )
         means = np.load(Path(name, "out.npy"))
     rows = [_errors(mean, truth) for mean, (_, truth) in zip(means, test, strict=True)]
     return np.append(np.mean(rows, 0), [np.nan] * 3)

@@ -57,6 +57,42 @@ def bm3d() -> Denoiser:
     ]
 
 
+def _n2v_3d(stack: NDArray[Any], seconds: float) -> NDArray[Any]:
+    """CAREamics' Noise2Void with its default 3-D U-Net, trained on the stack itself."""
+    from careamics import CAREamist
+    from careamics.config.factories import create_n2v_config
+    from lightning.pytorch.callbacks import Timer
+
+    config = create_n2v_config(
+        experiment_name="peer",
+        data_type="array",
+        axes="ZYX",
+        patch_size=(8, 32, 32),
+        batch_size=4,
+        num_epochs=1000,
+        num_steps=100,
+    )
+    timer = Timer(timedelta(seconds=seconds))
+    peer = CAREamist(config, work_dir=".", callbacks=[timer], enable_progress_bar=False)
+    peer.train(train_data=stack.astype(np.float32))
+    padded = np.pad(stack.astype(np.float32), [(0, -n % 8) for n in stack.shape], "reflect")
+    (mean,), _ = peer.predict(padded, axes="ZYX")
+    return mean.reshape(padded.shape)[tuple(map(slice, stack.shape))]
+
+
+def _bm4d(counts: NDArray[Any]) -> NDArray[Any]:
+    """Anscombe's transform, BM4D, and the exact unbiased inverse (Makitalo and Foi, 2011)."""
+    from bm4d import bm4d
+
+    d = bm4d(2 * np.sqrt(counts + 3 / 8), 1).clip(2 * np.sqrt(3 / 8))
+    return (d / 2) ** 2 - 1 / 8 + 1.5**0.5 * (1 / (4 * d) + 5 / (8 * d**3)) - 11 / (8 * d**2)
+
+
+def denoise_stack(name: str, source: str, output: str, seconds: str = "0") -> None:
+    counts = np.load(source)
+    np.save(output, _bm4d(counts) if name == "bm4d" else _n2v_3d(counts, float(seconds)))
+
+
 def train_care(pairs: str, seconds: str, output: str) -> None:
     with np.load(pairs) as arrays:
         peer = _care(arrays["noisy"], arrays["clean"], float(seconds))
@@ -64,4 +100,4 @@ def train_care(pairs: str, seconds: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    train_care(*sys.argv[1:])
+    {"care": train_care, "stack": denoise_stack}[sys.argv[1]](*sys.argv[2:])

@@ -13,8 +13,8 @@ import typer
 
 from benchmarks.common import COMMAND, counts, show, watch
 from napari_prl import load_model
-from napari_prl.batch import Batch
 from napari_prl.inference.engine import Engine
+from napari_prl.results.batch import Batch
 
 _IN_MEMORY = "import napari_prl, sys, tifffile; napari_prl.run(tifffile.imread(sys.argv[1]))"
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from napari_prl.inference.engine import Engine
-from napari_prl.specimens import specimen
+from napari_prl.simulate.specimens import specimen
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

@@ -12,10 +12,10 @@ from distributed import Client, LocalCluster
 from typer.testing import CliRunner
 
 from napari_prl import read_images, run
-from napari_prl.batch import Batch
 from napari_prl.cli import app
 from napari_prl.inference.engine import Engine
 from napari_prl.io.write_tiff import TiffMaps
+from napari_prl.results.batch import Batch
 
 
 def denoise(*arguments):
@@ -74,7 +74,7 @@ def test_other_settings_or_a_changed_input_are_not_taken_for_done(folder, tmp_pa
 def test_one_changed_pixel_in_the_middle_of_an_input_is_noticed(
     tmp_path, rng, monkeypatch, hashed_bytes
 ):
-    monkeypatch.setattr("napari_prl.export._HASHED_BYTES", hashed_bytes)
+    monkeypatch.setattr("napari_prl.results.export._HASHED_BYTES", hashed_bytes)
     source, out = tmp_path / "a.tif", tmp_path / "out"
     tifffile.imwrite(source, rng.poisson(9, (3, 40, 48)).astype("u2"), photometric="minisblack")
     os.utime(source, (1e9, 1e9))

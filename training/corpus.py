@@ -10,22 +10,26 @@ from typing import Literal
 
 import imageio.v3 as iio
 import numpy as np
+import tifffile
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
-from napari_prl.specimens import Image, log_uniform, puncta, specimen
+from napari_prl.simulate import patterns
+from napari_prl.simulate.draws import Pixels, log_uniform
+from napari_prl.simulate.specimens import puncta, specimen
 
 Split = Literal["train", "validation"]
 # Benchmarks draw specimens from other first seeds, so that none of theirs is trained on.
 _SPECIMEN_SEEDS = {"train": 1, "validation": 2}
+_PATTERN_SIDE = 192
 
 
 @dataclass(frozen=True)
 class Source:
-    """A clean image on a scale of about 0 to 1, and the SD of the noise left in it."""
+    """A clean image or stack on a scale of about 0 to 1, and the SD of the noise left in it."""
 
-    image: Image
+    image: Pixels
     own_noise: float = 0.0
 
 
@@ -49,21 +53,31 @@ class Shelf:
         return Source(crop[:: rng.choice([-1, 1])], source.own_noise)
 
 
-def _files(folder: Path, split: Split) -> list[Path]:
+def _files(folder: Path, split: Split, suffix: str = "png") -> list[Path]:
     """One file in ten, by the hash of its name, is kept for validation."""
-    files = sorted(folder.glob("*.png"))
+    files = sorted(folder.glob(f"*.{suffix}"))
     if not files:
-        raise FileNotFoundError(f"{folder} holds no PNG files; see training/README.md.")
+        raise FileNotFoundError(
+            f"{folder} holds no {suffix.upper()} files; see training/README.md."
+        )
     return [f for f in files if (zlib.crc32(f.name.encode()) % 10 == 0) == (split == "validation")]
 
 
-def _shrunk(image: Image, scale: float) -> Image:
-    size = [round(length * scale) for length in image.shape]
-    tensor = torch.from_numpy(image)[None, None]
-    return F.interpolate(tensor, size, mode="bicubic", antialias=True)[0, 0].clamp_min(0).numpy()
+def _shrunk(image: Pixels, scale: float) -> Pixels:
+    size = [round(length * scale) for length in image.shape[-2:]]
+    planes = torch.from_numpy(image).reshape(1, -1, *image.shape[-2:])
+    shrunk = F.interpolate(planes, size, mode="bicubic", antialias=True).clamp_min(0)
+    return shrunk.reshape(*image.shape[:-2], *size).numpy()
 
 
-def _own_noise(image: Image) -> float:
+def _stretched(image: Pixels) -> Pixels:
+    """From its background at 0 to its brightest parts at 1."""
+    smooth = ndimage.uniform_filter(image.astype(np.float32), 3, axes=(-2, -1))
+    low, high = np.quantile(smooth[..., ::3, ::3], [0.002, 0.999])
+    return ((image - low) / (high - low)).astype(np.float32)
+
+
+def _own_noise(image: Pixels) -> float:
     """The noise SD of the brighter pixels, from the finest diagonal detail."""
     diagonal = np.abs(np.diff(np.diff(image, axis=0), axis=1)) / 2
     level = ndimage.uniform_filter(image, 2)[1:, 1:]
@@ -82,16 +96,25 @@ def micrographs(data: Path, split: Split) -> list[Source]:
     """Low-noise micrographs; shrinking them lowers their own noise further."""
     sources = []
     for file in _files(data / "micrographs", split):
-        image = iio.imread(file).astype(np.float32)
-        low, high = np.quantile(ndimage.uniform_filter(image, 3)[::3, ::3], [0.002, 0.999])
-        image = ((image - low) / (high - low)).astype(np.float32)
+        image = _stretched(iio.imread(file))
         noise = _own_noise(image)
         sources += [Source(_shrunk(image, s), noise * s) for s in (1, 0.75, 0.55, 0.4)]
     return sources
 
 
+@cache
+def stacks(data: Path, split: Split) -> list[Source]:
+    """Low-noise time-lapses and z-stacks, at two scales."""
+    sources = []
+    for file in _files(data / "stacks" / "train", split, "tif"):
+        stack = _stretched(tifffile.imread(file))
+        noise = _own_noise(stack[len(stack) // 2])
+        sources += [Source(_shrunk(stack, s), noise * s) for s in (1, 0.6)]
+    return sources
+
+
 def _simulate(
-    draw: Callable[[np.random.Generator], Image], kind: int, count: int, split: Split
+    draw: Callable[[np.random.Generator], Pixels], kind: int, count: int, split: Split
 ) -> list[Source]:
     rngs = (np.random.default_rng([_SPECIMEN_SEEDS[split], kind, i]) for i in range(count))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -108,9 +131,20 @@ def specimens(count: int, split: Split) -> list[Source]:
 def spots(count: int, split: Split) -> list[Source]:
     """Puncta and beads alone, with little or no haze."""
 
-    def draw(rng: np.random.Generator) -> Image:
+    def draw(rng: np.random.Generator) -> Pixels:
         psf = log_uniform(rng, 0.6, 2.2)
         haze = 0.0 if rng.random() < 0.6 else log_uniform(rng, 0.01, 0.5)
         return specimen(rng, structures=(puncta,), psf=psf, haze=haze)
 
     return _simulate(draw, 1, count, split)
+
+
+@cache
+def pattern(name: Literal["texture", "thin", "grating"], count: int, split: Split) -> list[Source]:
+    """Scenes of one kind from `napari_prl.simulate.patterns`."""
+
+    def draw(rng: np.random.Generator) -> Pixels:
+        image = getattr(patterns, name)(rng, _PATTERN_SIDE)
+        return (image / max(np.quantile(image, 0.999), 0.2 * image.max())).astype(np.float32)
+
+    return _simulate(draw, zlib.crc32(name.encode()), count, split)

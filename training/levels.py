@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from napari_prl.model.generator import Batch
-from napari_prl.specimens import Image
+from napari_prl.simulate.draws import Pixels
 from training import corpus
 
 
@@ -35,7 +35,7 @@ class Level:
         """White, and the data range of PSNR and SSIM."""
         return self.amount if self.kind == "poisson" else 255
 
-    def observe(self, image: Image, rng: np.random.Generator) -> tuple[Image, Image]:
+    def observe(self, image: Pixels, rng: np.random.Generator) -> tuple[Pixels, Pixels]:
         """The noisy image and the truth, from an image on a scale of 0 to 1."""
         truth = (image * self.top).astype(np.float32)
         noisy = rng.poisson(truth) if self.kind == "poisson" else rng.normal(truth, self.amount)

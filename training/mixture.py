@@ -1,53 +1,92 @@
 """What the blind model trains on: which scenes, at which exposures, in which shares."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import torch
 
-from napari_prl.model.generator import Batch
-from napari_prl.specimens import Image, log_uniform
+from napari_prl.simulate.detector import detect, missing
+from napari_prl.simulate.draws import Pixels, chance, log_uniform
 from training import corpus
-from training.detector import detect, missing
 
-Pair = tuple[Image, Image]
+Pair = tuple[Pixels, Pixels]  # noisy and clean
+
+STILL_SHARES = {
+    "photograph": 0.105,
+    "micrograph": 0.33,
+    "specimen": 0.16,
+    "bright_specimen": 0.03,
+    "faint_spots": 0.06,
+    "beads": 0.05,
+    "flat_field": 0.02,
+    "texture": 0.1,
+    "thin": 0.08,
+    "grating": 0.04,
+    "few_photons": 0.025,
+}
+
+
+@dataclass(frozen=True)
+class Shelves:
+    """Where each kind of clean patch comes from: a `corpus.Shelf`, or one that moves it."""
+
+    photographs: Any
+    micrographs: Any
+    specimens: Any
+    spots: Any
+    textures: Any
+    thin: Any
+    gratings: Any
+
+    @classmethod
+    def of(cls, data: Path, split: corpus.Split, side: int, specimens: int) -> Self:
+        sources = [
+            corpus.photographs(data, split),
+            corpus.micrographs(data, split),
+            corpus.specimens(specimens, split),
+            corpus.spots(max(1, specimens // 3), split),
+            corpus.pattern("texture", max(1, specimens // 2), split),
+            corpus.pattern("thin", max(1, specimens // 2), split),
+            corpus.pattern("grating", max(1, specimens // 5), split),
+        ]
+        return cls(*(corpus.Shelf(some, side) for some in sources))
+
+
+def has_contrast(noisy: Pixels) -> bool:
+    """A constant patch has an SD of 0 and an enormous loss. In use it counts as blank."""
+    return bool(np.fmax.reduce(noisy, None) > np.fmin.reduce(noisy, None))
 
 
 class Mixture:
-    """Draws batches of noisy and clean patches."""
+    """Draws noisy and clean patches. `shares` says how often from each method, by its name."""
 
-    def __init__(
-        self, data: Path, split: corpus.Split, side: int, batch: int, specimens: int
-    ) -> None:
-        self.side, self.batch = side, batch
-        self._photographs = corpus.Shelf(corpus.photographs(data, split), side)
-        self._micrographs = corpus.Shelf(corpus.micrographs(data, split), side)
-        self._specimens = corpus.Shelf(corpus.specimens(specimens, split), side)
-        self._spots = corpus.Shelf(corpus.spots(max(1, specimens // 3), split), side)
-        self._shares = {
-            self.photograph: 0.22,
-            self.micrograph: 0.32,
-            self.specimen: 0.22,
-            self.bright_specimen: 0.05,
-            self.faint_spots: 0.08,
-            self.beads: 0.08,
-            self.flat_field: 0.03,
-        }
+    def __init__(self, shelves: Shelves, shares: Mapping[str, float]) -> None:
+        self._shelves, self._shares, self.side = shelves, shares, shelves.specimens.side
 
-    def __call__(self, rng: np.random.Generator) -> Batch:
-        # Stratified, so that every batch has about the same make-up.
-        places = (np.arange(self.batch) + rng.random()) / self.batch
-        kinds = np.searchsorted(np.cumsum(list(self._shares.values())), places * 0.999999)
-        pairs = np.array([list(self._shares)[kind](rng) for kind in kinds], np.float32)
-        for noisy, _ in pairs:
-            if rng.random() < 0.07:
-                noisy[missing(rng, self.side)] = np.nan
-        noisy, clean = torch.from_numpy(pairs).transpose(0, 1).contiguous()
-        return Batch(noisy, clean, clean)
+    def kinds(self, rng: np.random.Generator, count: int) -> list[str]:
+        """Stratified, so that every batch has about the same make-up."""
+        ends = np.cumsum(list(self._shares.values()))
+        places = ends[-1] * (np.arange(count) + rng.random()) / max(count, 1)
+        return [list(self._shares)[index] for index in np.searchsorted(ends, places)]
+
+    def pair(self, rng: np.random.Generator, kind: str) -> Pixels:
+        """(2, H, W): noisy and clean."""
+        return np.array(getattr(self, kind)(rng), np.float32)
+
+    def still(self, rng: np.random.Generator, kind: str) -> Pixels:
+        """A pair whose noisy image sometimes lacks pixels, and is never constant."""
+        while True:
+            pair = self.pair(rng, kind)
+            if chance(rng, 0.07):
+                pair[0, missing(rng, self.side)] = np.nan
+            if has_contrast(pair[0]):
+                return pair
 
     def photograph(self, rng: np.random.Generator) -> Pair:
         """Mostly the paper's two kinds of noise."""
-        image, kind = self._photographs.patch(rng).image, rng.random()
+        image, kind = self._shelves.photographs.patch(rng).image, rng.random()
         if kind < 0.35:
             truth = image * 255 / log_uniform(rng, 10, 60)
             return truth + rng.standard_normal(truth.shape, np.float32), truth
@@ -55,50 +94,68 @@ class Mixture:
         return (rng.poisson(truth).astype(np.float32), truth) if kind < 0.88 else detect(rng, truth)
 
     def micrograph(self, rng: np.random.Generator) -> Pair:
-        return self._expose(rng, self._micrographs.patch(rng))
+        return self._expose(rng, self._shelves.micrographs.patch(rng))
 
     def specimen(self, rng: np.random.Generator) -> Pair:
-        return self._expose(rng, self._specimens.patch(rng))
+        return self._expose(rng, self._shelves.specimens.patch(rng))
 
     def bright_specimen(self, rng: np.random.Generator) -> Pair:
         """Nearly free of noise, so that a dense mesh is not taken for correlated noise."""
-        image = self._specimens.patch(rng).image + log_uniform(rng, 0.01, 0.3)
+        image = self._shelves.specimens.patch(rng).image + log_uniform(rng, 0.01, 0.3)
         return self._count(rng, image * log_uniform(rng, 2e3, 2e5))
 
     def faint_spots(self, rng: np.random.Generator) -> Pair:
         background = log_uniform(rng, 0.1, 20)
         height = log_uniform(rng, 2, 60) * max(1, background**0.5)
-        return self._count(rng, background + height * self._spots.patch(rng).image)
+        return self._count(rng, background + height * self._shelves.spots.patch(rng).image)
 
     def beads(self, rng: np.random.Generator) -> Pair:
         """Up to 200,000 photons beside a dim background."""
-        shelf = self._spots if rng.random() < 0.6 else self._specimens
+        shelf = self._shelves.spots if chance(rng, 0.6) else self._shelves.specimens
         image = shelf.patch(rng).image.clip(max=4) ** rng.uniform(1, 1.5)
         peak = log_uniform(rng, 300, 2e5)
-        background = log_uniform(rng, 0.5, 200 if rng.random() < 0.7 else peak / 3)
+        background = log_uniform(rng, 0.5, 200 if chance(rng, 0.7) else peak / 3)
         return self._count(rng, background + peak * image)
 
     def flat_field(self, rng: np.random.Generator) -> Pair:
         """Bare background, level or gently sloping."""
-        level = log_uniform(rng, 0.015, 1) if rng.random() < 0.6 else log_uniform(rng, 1, 1e5)
-        slope = rng.normal(0, min(0.1, 2 * level**-0.5), 2) * (rng.random() < 0.5) / self.side
+        level = log_uniform(rng, 0.015, 1) if chance(rng, 0.6) else log_uniform(rng, 1, 1e5)
+        slope = rng.normal(0, min(0.1, 2 * level**-0.5), 2) * chance(rng, 0.5) / self.side
         tilt = np.tensordot(slope, np.indices((self.side, self.side)), 1)
         return self._count(rng, (level * np.exp(tilt)).astype(np.float32))
 
+    def texture(self, rng: np.random.Generator) -> Pair:
+        return self._count(rng, self._shelves.textures.patch(rng).image * log_uniform(rng, 5, 2e4))
+
+    def thin(self, rng: np.random.Generator) -> Pair:
+        background = log_uniform(rng, 0.1, 50)
+        height = log_uniform(rng, 2, 60 if chance(rng, 0.65) else 3000) * max(1, background**0.5)
+        return self._count(rng, background + height * self._shelves.thin.patch(rng).image)
+
+    def grating(self, rng: np.random.Generator) -> Pair:
+        image = self._shelves.gratings.patch(rng).image + 0.03
+        return self._count(rng, image * log_uniform(rng, 4, 300))
+
+    def few_photons(self, rng: np.random.Generator) -> Pair:
+        """A handful in the whole patch, whose total must be kept."""
+        image = self._shelves.specimens.patch(rng).image + log_uniform(rng, 0.05, 5)
+        truth = image * (log_uniform(rng, 6e-4, 0.02) / image.mean())
+        return rng.poisson(truth).astype(np.float32), truth
+
     @staticmethod
-    def _count(rng: np.random.Generator, truth: Image) -> Pair:
+    def _count(rng: np.random.Generator, truth: Pixels) -> Pair:
         """Half of the time an ideal photon counter."""
-        if rng.random() < 0.5:
+        if chance(rng, 0.5):
             return rng.poisson(truth).astype(np.float32), truth
         return detect(rng, truth)
 
     def _expose(self, rng: np.random.Generator, source: corpus.Source) -> Pair:
-        image = source.image + (rng.random() < 0.65) * log_uniform(rng, 0.003, 0.5) + 1e-3
+        image = source.image + (log_uniform(rng, 0.003, 0.5) if chance(rng, 0.65) else 0) + 1e-3
         # The added noise must swamp the source's own, or the model would learn to keep noise.
         least_sd = 3 * source.own_noise + 1e-6
-        if rng.random() < 0.05:
+        if chance(rng, 0.05):
             return detect(rng, image / max(log_uniform(rng, 0.01, 0.4), least_sd), shot=False)
-        peak = log_uniform(rng, 1.5, 600) if rng.random() < 0.85 else log_uniform(rng, 0.1, 5000)
+        peak = log_uniform(rng, 1.5, 600) if chance(rng, 0.85) else log_uniform(rng, 0.1, 5000)
         peak = min(peak, max(float(image.mean()), 0.3) / least_sd**2)
         truth = image * max(peak, 0.02 / float(image.mean()))
-        return self._count(rng, truth) if rng.random() < 0.35 else detect(rng, truth)
+        return self._count(rng, truth) if chance(rng, 0.35) else detect(rng, truth)

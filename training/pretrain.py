@@ -9,47 +9,34 @@ import typer
 
 from napari_prl.inference.device import choose_device
 from napari_prl.learn.loop import Recipe, Trainer
-from napari_prl.model.calibrated import CalibratedPRL
+from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
-from training.mixture import Mixture
+from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
-from training.study_weights import load_study_weights
-
-_STUDY = {
-    "stage": "design study",
-    "steps": 15_767,
-    "seconds": 4800,
-    "hardware": "2 CPU cores",
-    "data": "Train400, public micrographs and simulated specimens, with no validation split",
-}
 
 
 def pretrain(
-    data: Annotated[Path, typer.Argument(help="Holds train400/ and micrographs/.")],
+    data: Annotated[Path, typer.Argument(help="Holds train400/, micrographs/ and stacks/.")],
     output: Path,
     start: Annotated[Path | None, typer.Option(help="A model file to go on from.")] = None,
-    study: Annotated[Path | None, typer.Option(help="The design study's weights.")] = None,
     seconds: float | None = None,
     steps: int | None = None,
     rate: Annotated[float, typer.Option(help="Scales both learning rates.")] = 1.0,
     final_rate: float = 0.0,
     patch: int = 96,
     batch: int = 16,
+    alone: Annotated[float, typer.Option(help="The share of patches with no context.")] = 0.42,
     specimens: int = 1500,
     seed: int = 0,
     mixed: Annotated[bool, typer.Option(help="bfloat16; slow on CPUs that lack it.")] = True,
     compile: Annotated[bool, typer.Option(help="Needs a C++ compiler.")] = True,
     device: str = "auto",
 ) -> None:
-    """Train from scratch, from an earlier stage, or from the design study."""
+    """Train from scratch, or from an earlier stage."""
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
-    if start:
-        model = read_model(start)
-    elif study:
-        model = Model(load_study_weights(study), "default", [_STUDY])
-    else:
-        model = Model(CalibratedPRL(), "default")
+    untrained = CalibratedPRL(CalibratedArchitecture(context=True))
+    model = read_model(start) if start else Model(untrained, "default")
     recipe = Recipe(
         seconds=seconds,
         steps=steps,
@@ -63,16 +50,16 @@ def pretrain(
         validations=8,
     )
     place = choose_device(device)
-    validation = Mixture(data, "validation", 128, batch, max(1, specimens // 12))
+    validation = StackMixture(data, "validation", 128, batch, max(1, specimens // 12), alone)
     trainer = Trainer(
         model.network,
-        Mixture(data, "train", patch, batch, specimens),
+        StackMixture(data, "train", patch, batch, specimens, alone),
         partial(validate, batches=held_out(validation, 2 * batch, place)),
         recipe,
         place,
         checkpoint_beside(output),
     )
-    sources = f"Train400, public micrographs and {specimens} simulated specimens"
+    sources = f"Train400, public micrographs and stacks, and {specimens} simulated specimens"
     model.provenance.append(
         run_stage("pretraining", trainer, patch=patch, batch=batch, data=sources)
     )

@@ -16,16 +16,16 @@ from napari_prl.model.generator import Batch, Generator
 def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
     """Fixed validation batches."""
     drawn = (batches(np.random.default_rng([99, number])) for number in range(count))
-    return [Batch(*(part.to(device) for part in batch)) for batch in drawn]
+    return [batch.to(device) for batch in drawn]
 
 
 def validate(network: Generator, batches: list[Batch]) -> Scores:
     """The posterior's loss, the gain over the input in dB, and the coverage at 95%."""
     rng, rows = torch.Generator().manual_seed(0), []
     for batch in batches:
-        posterior = network(batch.noisy)
+        posterior = network(batch.noisy, neighbours=batch.neighbours)
         loss = losses.posterior_loss(posterior, batch, losses.draw_windows(batch.noisy, rng))
-        error = batch.clean - posterior.mean + 0 * batch.noisy  # NaN where nothing was observed
+        error = (batch.clean - posterior.mean).masked_fill(batch.noisy.isnan(), torch.nan)
         before, after = (e.square().nanmean((1, 2)) for e in (batch.clean - batch.noisy, error))
         scores = torch.tensor(stats.norm.interval(0.95)).to(error)
         lower, upper = posterior.offsets(scores).unbind(1)

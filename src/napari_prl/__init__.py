@@ -16,7 +16,7 @@ if os.path.exists("/sys/kernel/mm/transparent_hugepage"):
 _HOMES = {
     "Model": "model.file",
     "Report": "model.report",
-    "Result": "result",
+    "Result": "results.result",
     "evaluate": "api",
     "finetune": "api",
     "load_model": "model.library",
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from napari_prl.model.file import Model
     from napari_prl.model.library import load_model
     from napari_prl.model.report import Report
-    from napari_prl.result import Result
+    from napari_prl.results.result import Result
 
 
 def __getattr__(name: str) -> Any:

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_prl.inference.engine import Engine
-from napari_prl.inference.patch import normal_score
+from napari_prl.inference.patch import check_level
+from napari_prl.inference.plan import ContextLike
+from napari_prl.io.sources import as_images, close_files, in_memory, is_dask, one_image
 from napari_prl.model.file import Model
 from napari_prl.model.library import ModelLike
 from napari_prl.model.report import Report
 from napari_prl.progress import Progress, drain
-from napari_prl.result import Result
-from napari_prl.sources import as_images, in_memory, is_dask, let_go, one_image
+from napari_prl.results.result import Result
 
 if TYPE_CHECKING:
     from napari_prl.learn.pairs import Pairs
@@ -33,10 +34,11 @@ def run(
     device: str = "auto",
     tile: int | None = None,
     *,
+    context: ContextLike = "auto",
     series: int | None = None,
     progress: Progress = None,
 ) -> Result:
-    """Denoise an image plane by plane, and say how far to trust each pixel.
+    """Denoise an image or a stack, and say how far to trust each pixel.
 
     Parameters
     ----------
@@ -53,20 +55,23 @@ def run(
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"
     tile : int, optional
         The side of a tile in pixels. Working memory follows it.
+    context : "auto", None, or an axis by its letter or number
+        The axis whose neighbouring planes help to denoise each plane. "auto" takes time, else
+        depth, else the longest unnamed axis of 6 or more planes. None keeps planes independent.
     series : int, optional
         One series or scene of a file. By default all, along a new first axis if there are several.
     progress : bool or function of (done, total), optional
         By default a bar shows if there is a terminal.
     """
-    normal_score(level)
+    check_level(level)
     source = one_image(images := as_images(image, axes), series)
     if eager := in_memory(source.pixels):
         # Later intervals and measurements must not follow changes to the caller's array.
         source = replace(source, pixels=source.pixels.copy())
-    result = Result(source, Engine(model, device, tile), level, progress)
+    result = Result(source, Engine(model, device, tile), level, context, progress)
     if eager or (result.layout.size <= _EAGER_PIXELS and not is_dask(source.pixels)):
         result.maps()
-        let_go(*images)
+        close_files(*images)
     return result
 
 

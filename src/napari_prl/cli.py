@@ -20,6 +20,13 @@ app = typer.Typer(
 
 ModelOption = Annotated[str, typer.Option(help="default, a model saved in napari, or a file.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+ContextOption = Annotated[
+    str,
+    typer.Option(
+        help="The axis whose neighbouring planes are used: auto (time, else depth), none, or a "
+        "letter or number."
+    ),
+]
 Noisy = Annotated[Path, typer.Argument(help="A noisy image, or a folder of them.")]
 Clean = Annotated[
     Path | None,
@@ -30,6 +37,14 @@ Clean = Annotated[
 class Format(StrEnum):
     tiff = "tiff"
     zarr = "zarr"
+
+
+def _context(text: str) -> int | str | None:
+    if text.lstrip("-").isdecimal():
+        return int(text)
+    if len(text) > 1 and text.lower() not in ("auto", "none"):
+        raise typer.BadParameter(f"{text!r} is not auto, none, or an axis such as T, Z or 0.")
+    return None if text.lower() == "none" else text.lower()
 
 
 @app.callback(invoke_without_command=True)
@@ -65,6 +80,7 @@ def denoise(
         str, typer.Option(help="Any of mean, variance, lower, upper, sd, width, noise.")
     ] = "mean,variance,lower,upper",
     level: Annotated[float, typer.Option(help="The credible level of the bounds.")] = 0.95,
+    context: ContextOption = "auto",
     model: ModelOption = "default",
     device: DeviceOption = "auto",
     format: Annotated[
@@ -80,9 +96,9 @@ def denoise(
     ] = False,
 ) -> None:
     """Denoise files, writing NAME_mean.ome.tif and so on. Run it again to resume."""
-    from napari_prl.batch import Batch
     from napari_prl.inference.engine import Engine
     from napari_prl.progress import drain
+    from napari_prl.results.batch import Batch
 
     began = time.perf_counter()
     if scheduler and format is Format.tiff:
@@ -92,6 +108,7 @@ def denoise(
         output,
         Engine(model, device, tile),
         level=level,
+        context=_context(context),
         maps=maps.replace(",", " ").split(),
         format="zarr" if scheduler or format is Format.zarr else "tiff",
         overwrite=overwrite,

@@ -39,8 +39,9 @@ def test_the_shape_comes_back(rng, shape):
 
 
 @pytest.mark.parametrize("shape", [(200, 6, 6), (100, 1, 64)])
-def test_tiny_images_have_honest_intervals(rng, shape):
-    result = run(rng.poisson(20, shape))
+@pytest.mark.parametrize("context", [None, 0])
+def test_tiny_images_have_honest_intervals(rng, shape, context):
+    result = run(rng.poisson(20, shape), context=context)
     assert np.mean((result.lower <= 20) & (result.upper >= 20)) > 0.9
 
 
@@ -114,7 +115,7 @@ def test_dask_gives_the_same_lazily_whatever_the_chunks(large, passes, chunks):
     assert all(isinstance(values, da.Array) for values in lazy.maps().values())
     assert not passes
     (found,) = dask.compute(lazy.maps())
-    assert len(passes) == lazy.posterior.tile_count == 8
+    assert len(passes) == lazy.posterior.plan.tile_count == 8
     for name, values in run(stack, tile=160).maps().items():
         np.testing.assert_array_equal(found[name], values)
 
@@ -129,10 +130,10 @@ def test_lazy_samples_and_intervals_match_in_any_axis_order(rng):
     np.testing.assert_array_equal(lazy.interval(0.5)[1], eager.interval(0.5)[1])
 
 
-def test_only_the_wanted_plane_of_a_lazy_stack_is_read(lazy_stack, passes):
+def test_only_the_wanted_plane_of_a_lazy_stack_and_its_context_are_read(lazy_stack, passes):
     stack, spy = lazy_stack((116, 2048, 12900))
     result = run(stack, tile=256)
     assert not spy.read
     assert result.mean[57, :10, :10].compute().mean() == pytest.approx(5, abs=1)
-    assert spy.read == {57}
+    assert spy.read == set(range(50, 65))
     assert len(passes) == 1

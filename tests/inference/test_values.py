@@ -5,8 +5,8 @@ from scipy import ndimage
 
 import napari_prl
 from napari_prl import run
-from napari_prl.inference.hot_pixels import without_hot_pixels
-from napari_prl.specimens import specimen
+from napari_prl.inference.pixels.hot_pixels import without_hot_pixels
+from napari_prl.simulate.specimens import specimen
 
 
 def maps(result):

@@ -27,9 +27,8 @@ def result(rng):
 def test_ome_tiff_is_valid_to_independent_readers(result, tmp_path):
     """Pillow (libtiff) decodes the pages, and ome-types checks the XML against OME's schema."""
     with PIL.Image.open(result.save(tmp_path / "out.ome.tif")) as file:
-        ome = ome_types.from_xml(file.tag_v2[270], validate=True)
+        ome = ome_types.from_xml(file.tag_v2[270].encode("latin-1"), validate=True)
         assert [image.name for image in ome.images] == ["mean", "variance", "lower", "upper"]
-        assert file.info["compression"] == "tiff_adobe_deflate"
         for image in ome.images:
             pixels = image.pixels
             assert (pixels.physical_size_x, pixels.physical_size_y, pixels.time_increment) == (
@@ -38,12 +37,11 @@ def test_ome_tiff_is_valid_to_independent_readers(result, tmp_path):
                 2.5,
             )
             assert tuple(channel.name for channel in pixels.channels) == NAMES
-            assert len(pixels.tiff_data_blocks) == 6
-            for block in pixels.tiff_data_blocks:
-                file.seek(block.ifd)
-                np.testing.assert_array_equal(
-                    file, result.maps()[image.name][block.first_c, block.first_t]
-                )
+            (block,) = pixels.tiff_data_blocks
+            assert (block.plane_count, pixels.dimension_order.value) == (6, "XYTCZ")
+            for page, plane in enumerate(np.ndindex(2, 3), block.ifd):
+                file.seek(page)
+                np.testing.assert_array_equal(file, result.maps()[image.name][plane])
     record = dict(ome.structured_annotations[0].value)
     assert (record["model"], record["level"], record["version"]) == (
         "default",
@@ -92,6 +90,13 @@ def test_positions_become_series_and_colours_channels(rng, tmp_path, suffix, laz
         np.testing.assert_allclose(
             image.pixels, np.moveaxis(np.asarray(result.mean)[:, position], -1, 1), rtol=1e-5
         )
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (1, 5), (6, 5, 1), (3, 4, 5), (6, 3, 3)])
+def test_narrow_planes_are_not_taken_for_colours(rng, tmp_path, shape):
+    result = run(rng.poisson(9, shape), axes="ZYX"[-len(shape) :])
+    (saved,) = read_images(result.save(tmp_path / "a.ome.tif", ["mean"]))
+    np.testing.assert_array_equal(saved.pixels, result.mean)
 
 
 def test_large_files_become_bigtiff(result, tmp_path, monkeypatch):

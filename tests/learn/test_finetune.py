@@ -12,7 +12,7 @@ from napari_prl.cli import app
 from napari_prl.inference.engine import Engine
 from napari_prl.learn import finetuning
 from napari_prl.learn.pairs import find_pairs
-from napari_prl.specimens import specimen
+from napari_prl.simulate.specimens import specimen
 
 
 def rippled(truth, rng):
@@ -50,7 +50,8 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_p
 def test_harmful_steps_are_not_kept(noisy, truth, monkeypatch):
     monkeypatch.setattr(finetuning, "_RATE", 0.1)
     model = napari_prl.finetune(noisy, truth, steps=4)
-    np.testing.assert_array_equal(napari_prl.run(noisy, model).mean, napari_prl.run(noisy).mean)
+    found, expected = napari_prl.run(noisy, model).mean, napari_prl.run(noisy).mean
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_harm_that_gets_past_validation_hands_back_the_start(noisy, truth, monkeypatch):

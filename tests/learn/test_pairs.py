@@ -8,7 +8,7 @@ import napari_prl
 from napari_prl.learn.matching import match_folders
 from napari_prl.learn.pairs import find_pairs
 from napari_prl.learn.planes import aligned_planes
-from napari_prl.specimens import specimen
+from napari_prl.simulate.specimens import specimen
 
 
 def aligned(noisy, clean=None):

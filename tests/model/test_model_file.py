@@ -41,6 +41,24 @@ def test_a_version_1_file_still_gives_its_result():
     )
 
 
+def test_a_version_1_file_denoises_a_stack_plane_by_plane(rng):
+    stack = rng.poisson(9, (6, 20, 24))
+    result = napari_prl.run(stack, model=VERSION_1, axes="TYX")
+    assert result.context is None
+    np.testing.assert_allclose(result.mean[3], napari_prl.run(stack[3], VERSION_1).mean, rtol=1e-4)
+    with pytest.raises(ValueError, match="one plane at a time"):
+        napari_prl.run(stack, model=VERSION_1, axes="TYX", context="T")
+
+
+def test_a_version_2_file_still_gives_its_result():
+    """As for version 1, with context."""
+    stack = np.arange(1200.0).reshape(3, 20, 20) ** 2 % 37
+    result = napari_prl.run(stack, model=VERSION_1.with_stem("version_2"), axes="TYX")
+    assert [float(m[1, 8, 9]) for m in result.maps().values()] == pytest.approx(
+        [15.198, 2.0015, 12.571, 18.035], rel=1e-3
+    )
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))
@@ -69,7 +87,7 @@ DAMAGE = {
     "is not a safetensors": lambda p: p.write_text("hello, this is text"),
     "pickled": lambda p: p.write_bytes(pickle.dumps(Trap())),
     "a folder": lambda p: (p.unlink(), p.mkdir()),
-    "version 2.*Upgrade": lambda p: rewrite_header(p, format_version=2),
+    "version 3.*Upgrade": lambda p: rewrite_header(p, format_version=3),
     "does not hold": lambda p: save_file({"w": torch.zeros(1)}, p),
     "a napari-prl model": lambda p: rewrite_header(
         p, architecture={"generator": "calibrated", "widths": [10**6], "blocks": [1]}

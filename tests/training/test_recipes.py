@@ -1,25 +1,28 @@
 import itertools
-import subprocess
-import sys
+import shutil
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import tifffile
 import torch
+from safetensors.torch import load_file
 
 import napari_prl
 from benchmarks.tables import tables
 from napari_prl.learn.loop import Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
-from napari_prl.specimens import specimen
+from napari_prl.model.neighbours import Neighbours
+from napari_prl.simulate.detector import detect
+from napari_prl.simulate.specimens import specimen
 from training import corpus
-from training.detector import detect
 from training.levels import Level, Photographs
+from training.mixture import has_contrast
 from training.paper import train_paper
 from training.pretrain import pretrain
 from training.specialise import specialise
+from training.stacks import StackMixture
 from training.stage import run_stage
-from training.study_weights import load_study_weights
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,10 @@ def pictures(tmp_path_factory):
         for index in range(1, count + 1):
             image = specimen(np.random.default_rng([5, index]), side).clip(0, 1)
             iio.imwrite(folder / name / f"{index:02}.png", (255 * image).astype("u1"))
+    (folder / "stacks" / "train").mkdir(parents=True)
+    for index in range(20):
+        stack = np.stack([np.roll(image, shift, 0) for shift in range(5)])
+        tifffile.imwrite(folder / "stacks" / "train" / f"{index}.tif", np.tile(stack, (1, 3, 3)))
     return folder
 
 
@@ -105,21 +112,46 @@ def test_the_paper_recipe_ends_with_intervals_that_cover(pictures, tmp_path):
     assert 0.9 < napari_prl.load_model(path).provenance[0]["calibrated"]["coverage"] < 0.99
 
 
-def test_the_design_studys_weights_give_the_studys_result(data, noisy, tmp_path):
-    study = data.parent / "prototype"
-    if not study.is_dir():
-        pytest.skip("the design study is absent")
-    np.save(tmp_path / "x.npy", noisy.astype("f4")[None, None])
-    script = (
-        "import sys, numpy, torch, model; from safetensors.torch import load_file\n"
-        "net = model.CalibratedPRL(); net.load_state_dict(load_file('start.safetensors'))\n"
-        "p = net(torch.from_numpy(numpy.load(sys.argv[1])))\n"
-        "numpy.save(sys.argv[1], torch.cat([p.mean, p.variance()], 1)[0].detach())"
-    )
-    subprocess.run([sys.executable, "-B", "-c", script, tmp_path / "x.npy"], cwd=study, check=True)
-    result = napari_prl.run(
-        noisy, napari_prl.Model(load_study_weights(study / "start.safetensors"), "")
-    )
-    np.testing.assert_allclose(
-        [result.mean, result.variance], np.load(tmp_path / "x.npy"), rtol=2e-3
-    )
+def test_the_context_studys_weights_load_and_use_context(data, truth, rng):
+    study = data.parent / "context" / "context.safetensors"
+    if not study.exists():
+        pytest.skip("the context study is absent")
+    network = CalibratedPRL(CalibratedArchitecture(context=True))
+    network.load_state_dict(load_file(study))
+    stack = rng.poisson(truth, (15, *truth.shape))
+    result = napari_prl.run(stack, napari_prl.Model(network.eval(), "study"))
+    alone = napari_prl.run(stack[7], result.model)
+    assert np.std(result.mean[7] - truth) < 0.6 * np.std(alone.mean - truth)
+
+
+def test_batches_mix_planes_alone_with_planes_in_context(pictures):
+    batches = StackMixture(pictures, "train", 32, 6, 3, alone=0.5)
+    for seed in range(20):
+        batch = batches(np.random.default_rng(seed))
+        counts = batch.neighbours.counts.flatten(2).amax(2)
+        assert not counts[:3].any()
+        assert (counts <= torch.tensor([4, 2, 1, 1, 2, 4])).all()
+        assert counts.any()
+        assert batch.clean.isfinite().all()
+        assert all(has_contrast(patch) for patch in batch.noisy.numpy())
+    torch.testing.assert_close(batches(np.random.default_rng(seed)), batch, equal_nan=True)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
+    torch.manual_seed(0)
+    network = CalibratedPRL(CalibratedArchitecture(widths=(4,), blocks=(0,), context=True))
+    for layer in (network.context_stem, network.context_cues, network.cues, network.gate):
+        torch.nn.init.normal_(layer.weight, std=0.1)
+    stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (32, 32)), (15, 32, 32))).float()
+    neighbours = Neighbours.batch([Neighbours.around(stack, 7)], (32, 32))
+
+    def score():
+        posterior = network(stack[7:8], neighbours=neighbours)
+        parts = (posterior.mean - stack.mean(0), posterior.slopes, posterior.loadings[:, 0])
+        return sum(part.square().mean() for part in parts)
+
+    names, weights = zip(*network.named_parameters(), strict=True)
+    eager, compiled = (torch.autograd.grad(f(), weights) for f in (score, torch.compile(score)))
+    for name, one, other in zip(names, eager, compiled, strict=True):
+        assert (one - other).norm() < 0.01 * one.norm(), name

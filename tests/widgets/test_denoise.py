@@ -105,6 +105,17 @@ def test_outputs_lie_exactly_on_the_source(viewer, widget, press, rng, whole):
     np.testing.assert_allclose(found["samples"].data, expected.sample(3)[:, part], atol=1e-3)
 
 
+@pytest.mark.parametrize(("choice", "context"), [("auto", "T"), ("depth", "Z"), ("none", None)])
+def test_the_context_is_chosen_and_recorded(viewer, widget, press, rng, choice, context):
+    source = viewer.add_image(rng.poisson(5, (4, 3, 40, 48)), axis_labels=("t", "z", "y", "x"))
+    viewer.dims.current_step = (2, 1, 0, 0)
+    widget.context.setCurrentText(choice)
+    press()
+    mean, expected = outputs(viewer)["mean"], run(source.data, axes="TZYX", context=context)
+    assert mean.metadata["napari_prl"]["context"] == (context or "none")
+    np.testing.assert_allclose(mean.data[0, 0], expected.mean[2, 1], rtol=1e-4)
+
+
 def test_a_colour_image_stays_colour(viewer, press, rng):
     source = viewer.add_image(rng.poisson([3, 30, 90], (40, 48, 3)).astype("u1"))
     press()
@@ -192,7 +203,7 @@ def test_a_lazy_stack_is_computed_as_it_is_browsed(viewer, widget, press, qtbot,
     assert np.isnan(mean.get_value((90, 5, 5)))
     gate.release()
     qtbot.waitUntil(lambda: bool(np.isfinite(mean.get_value((90, 5, 5)))))
-    assert spy.read == {40, 90}
+    assert spy.read == {*range(33, 48), *range(83, 98)}
 
 
 def test_indexing_a_lazy_output_gives_true_values_at_any_level(
@@ -289,7 +300,8 @@ def test_results_are_saved_with_the_layers_calibration(viewer, widget, press, id
         "out upper",
     ]
     np.testing.assert_allclose(layers[0].scale, (0.065, 0.065))
-    np.testing.assert_allclose(layers[3].data, run(source.data[2]).upper, rtol=1e-5)
+    np.testing.assert_allclose(layers[3].data, run(source.data, axes="TYX").upper[2], rtol=1e-4)
+    assert layers[0].metadata["napari_prl"]["context"] == "T"
 
 
 def test_a_file_opened_by_naparis_own_reader_keeps_its_header(

@@ -3,12 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Plane = tuple[int, ...]  # an index for each axis but Y and X
+
+
+def relative(plane: Plane, corner: Plane) -> Plane:
+    """A plane's index within a block of planes that starts at `corner`."""
+    return tuple(index - start for index, start in zip(plane, corner, strict=True))
 
 
 def check_pixels(array: Any, name: str = "The image") -> None:
@@ -113,18 +119,33 @@ class Layout:
             )
         return tuple(int(i) % n for i, n in zip(index, stack, strict=True))
 
-    def along(self, axis: int | str, plane: int | Sequence[int] | None) -> list[Plane]:
-        """Every plane along one axis. `plane` indexes the axes that remain."""
+    def axis(self, name: int | str, argument: str) -> int:
+        """Check a user's choice of an axis other than Y and X, by its letter or number."""
         names: dict[int | str, int] = {self.axes[other]: other for other in self.others}
         names |= {
             number: other for other in self.others for number in (other, other - len(self.axes))
         }
-        if (found := names.get(axis.upper() if isinstance(axis, str) else axis)) is None:
+        key = name.upper() if isinstance(name, str) else name
+        if isinstance(name, bool) or not isinstance(name, str | Integral) or key not in names:
             raise ValueError(
-                f"along is {axis!r}, but the image's axes are {self.axes}; expected the number or "
-                "the letter of one that is not Y or X."
+                f"{argument} is {name!r}, but the image's axes are {self.axes}; expected the "
+                "number or the letter of one that is not Y or X."
             )
-        shape = self.shape[:found] + self.shape[found + 1 :]
-        axes = self.axes[:found] + self.axes[found + 1 :]
-        rest, place = Layout(shape, axes).plane(plane), self.others.index(found)
+        return names[key]
+
+    def without(self, axis: int) -> "Layout":
+        shape, axes = self.shape, self.axes
+        return Layout(shape[:axis] + shape[axis + 1 :], axes[:axis] + axes[axis + 1 :])
+
+    def holding(self, planes: Sequence[Plane] | None) -> "Layout":
+        """The layout of only a block of `planes`, which keeps every axis. None stands for all."""
+        shape = list(self.shape)
+        for axis, indices in zip(self.others, np.transpose(planes or []), strict=False):
+            shape[axis] = int(np.ptp(indices)) + 1
+        return Layout(tuple(shape), self.axes)
+
+    def along(self, axis: int | str, plane: int | Sequence[int] | None) -> list[Plane]:
+        """Every plane along one axis. `plane` indexes the axes that remain."""
+        found = self.axis(axis, "along")
+        rest, place = self.without(found).plane(plane), self.others.index(found)
         return [(*rest[:place], index, *rest[place:]) for index in range(self.shape[found])]

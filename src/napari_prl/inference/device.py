@@ -1,6 +1,8 @@
 """Choosing where the network runs."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -36,8 +38,23 @@ def available_devices() -> list[str]:
     return [*(name for name, there in found.items() if there), "cpu"]
 
 
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """cuDNN's default, TF32, has too few digits for images with a wide dynamic range."""
+    if device.type != "cuda":
+        yield
+        return
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an exception of its own for this; MPS and the CPU say it in words."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory")
+        words in str(error)
+        for words in ("out of memory", "can't allocate memory", "not enough memory")
     )

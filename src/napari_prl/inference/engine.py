@@ -4,73 +4,67 @@ import copy
 import threading
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_prl.inference import patch as channel
-from napari_prl.inference.blank import find_blank
-from napari_prl.inference.device import choose_device, is_out_of_memory
-from napari_prl.inference.hot_pixels import without_hot_pixels
+from napari_prl.inference.device import choose_device, full_precision, is_out_of_memory
 from napari_prl.inference.patch import Patch
-from napari_prl.inference.survey import Limits, as_float
-from napari_prl.inference.tiles import Box, split
+from napari_prl.inference.plan import Plan
+from napari_prl.inference.windows import Window
+from napari_prl.model.filters import box_mean
 from napari_prl.model.library import ModelLike, default_model, load_model
+from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import Posterior
 
 DEFAULT_TILE = 1024
 _SMALLEST_RETRY = 64
+_FARTHEST = 1000  # times a plane's own range
 # torch spreads one pass over all cores. Passes side by side would only multiply the memory.
 _ONE_PASS_AT_A_TIME = threading.Lock()
 
 
-class Window(NamedTuple):
-    """The (Y, X) `pixels` of `box`, which is `core` and its context, in a plane's coordinates."""
-
-    pixels: NDArray[Any]
-    box: Box
-    core: Box
-    limits: Limits
+def _ranges(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each plane's lowest value and its span, (B, 1, 1); 0 and 1 where there are none."""
+    low = planes.nan_to_num(torch.inf).amin((1, 2), keepdim=True).nan_to_num(posinf=0)
+    span = (planes - low).nan_to_num_(0).amax((1, 2), keepdim=True)
+    return low, span.masked_fill_(span == 0, 1)
 
 
-class _Input:
-    """A window made ready for the network, which sees only float32 of moderate size."""
+def _rescaled(neighbours: Neighbours, low: Tensor, span: Tensor) -> Neighbours:
+    """On their planes' scale, and without what is so far off it that even a trace would harm."""
+    means = neighbours.means.sub_(low[:, None]).div_(span[:, None])
+    if max(map(abs, means.aminmax())) < _FARTHEST:
+        return neighbours
+    near = means.abs() < _FARTHEST
+    return Neighbours(torch.where(near, means, 0), neighbours.counts * near)
 
-    def __init__(self, window: Window, rescale: bool) -> None:
-        self.window, self.core = window, window.core.inside(window.box).slices
-        values = as_float(window.pixels)
-        self.observed = values[self.core].astype(np.float32)
-        blank = find_blank(values, window.box, window.limits)
-        self.blank = blank[self.core]
-        values[blank] = np.nan
-        self.centre, self.scale = 0.0, 1.0
-        if rescale and (low := np.fmin.reduce(values, None, initial=np.inf)) < np.inf:
-            self.centre = float(low)
-            values -= low
-            self.scale = float(np.fmax.reduce(values, None)) or 1.0
-            values /= self.scale
-        self.tensor = torch.from_numpy(values.astype(np.float32))
 
-    def finish(self, posterior: Posterior, index: int) -> Patch:
-        """The core's posterior, back in the image's units."""
-        limits, loadings = self.window.limits, posterior.loadings[index]
-        channels = loadings.new_empty(channel.LOADINGS.start + len(loadings), *self.observed.shape)
-        channels[channel.LOADINGS] = loadings
-        slopes = torch.mul(posterior.slopes[index], self.scale, out=channels[channel.SLOPES])
-        mean = torch.mul(posterior.mean[index], self.scale, out=channels[channel.MEAN])
-        mean.add_(self.centre).clamp_min_(limits.floor)
-        observed = channels[channel.OBSERVED].copy_(torch.from_numpy(self.observed))
-        saturated = channels[channel.SATURATED].zero_()
-        if limits.ceiling < np.inf:
-            # A pixel that noise left just short of the ceiling may be above it in truth.
-            saturated.copy_(torch.maximum(observed, mean + 2 * slopes[-3]) >= limits.ceiling)
-        if (unmeasured := self.blank | np.isnan(self.observed)).any():
-            where = torch.from_numpy(unmeasured).to(channels.device)
-            mean[where], saturated[where] = observed[where], 0
-            slopes[:, where] = 0 * observed[where]  # 0 where blank, NaN where missing
-        return Patch(channels, limits.floor)
+def _patch(window: Window, posterior: Posterior, index: int, low: Tensor, span: Tensor) -> Patch:
+    """One core's posterior, back in the image's units."""
+    pixels = window.pixels.crop(*window.core.inside(window.box).slices)
+    limits, loadings = pixels.limits, posterior.loadings[index]
+    channels = loadings.new_empty(channel.LOADINGS.start + len(loadings), *window.core.shape)
+    channels[channel.LOADINGS] = loadings
+    slopes = torch.mul(posterior.slopes[index], span, out=channels[channel.SLOPES])
+    mean = torch.mul(posterior.mean[index], span, out=channels[channel.MEAN])
+    mean.add_(low).clamp_min_(limits.floor)
+    observed = channels[channel.OBSERVED].copy_(pixels.observed)
+    saturated = channels[channel.SATURATED].zero_()
+    if limits.ceiling < torch.inf:
+        # A pixel that noise left just short of the ceiling may be above it in truth.
+        spread = slopes[-3]
+        if window.neighbours is not None:  # which are clipped wherever their noise reaches it
+            noise = observed - mean
+            power = box_mean(noise.nan_to_num().square(), noise.isfinite().float(), 5)
+            spread = torch.maximum(spread, power.sqrt())
+        saturated.copy_(torch.maximum(observed, mean + 2 * spread) >= limits.ceiling)
+    if (unmeasured := pixels.values.isnan()).any():
+        where = unmeasured.to(channels.device)
+        mean[where], saturated[where] = observed[where], 0
+        slopes[:, where] = torch.where(observed[where].isnan(), torch.nan, 0)  # missing, or blank
+    return Patch(channels, limits.floor)
 
 
 class Engine:
@@ -93,7 +87,7 @@ class Engine:
         model = "default" if self.model is default_model() else self.model
         return Engine, (model, self._device_name, self.tile)
 
-    def predict(self, windows: Sequence[Window], joint: bool) -> list[Patch]:
+    def predict(self, plan: Plan, windows: Sequence[Window], joint: bool) -> list[Patch]:
         """The posteriors of the cores of windows cut alike, in one pass if memory allows."""
         side = max(windows[0].core.shape)
         if side <= self._tile_that_fits:
@@ -110,29 +104,29 @@ class Engine:
                 if len(windows) == 1:
                     self._tile_that_fits = max(_SMALLEST_RETRY, side // 2)
         if len(windows) > 1:
-            return [patch for window in windows for patch in self.predict([window], joint)]
-        return [self._in_pieces(windows[0], joint)]
+            return [patch for window in windows for patch in self.predict(plan, [window], joint)]
+        return [self._in_pieces(plan, windows[0], joint)]
 
     def _one_pass(self, windows: Sequence[Window], joint: bool) -> list[Patch]:
-        inputs = [_Input(window, self.network.equivariant) for window in windows]
-        # cuDNN's default TF32 has too few digits for images with a wide dynamic range.
-        with (
-            _ONE_PASS_AT_A_TIME,
-            torch.no_grad(),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        ):
-            batch = torch.stack([one.tensor for one in inputs]).to(self.device)
-            posterior = self.network(without_hot_pixels(batch), joint, inputs[0].core)
-            return [one.finish(posterior, index) for index, one in enumerate(inputs)]
+        box, core = windows[0].box, windows[0].core
+        with _ONE_PASS_AT_A_TIME, torch.no_grad(), full_precision(self.device):
+            planes = torch.stack([window.pixels.values for window in windows]).to(self.device)
+            neighbours = Neighbours.batch([window.neighbours for window in windows], box.shape)
+            low, span = planes.new_zeros(len(planes), 1, 1), planes.new_ones(len(planes), 1, 1)
+            if self.network.equivariant:  # it then sees numbers of moderate size
+                low, span = _ranges(planes)
+            if neighbours is not None:
+                neighbours = _rescaled(neighbours.to(self.device), low, span)
+            planes.sub_(low).div_(span)
+            posterior = self.network(planes, joint, core.inside(box).slices, neighbours)
+            return [_patch(w, posterior, n, low[n], span[n]) for n, w in enumerate(windows)]
 
-    def _in_pieces(self, window: Window, joint: bool) -> Patch:
+    def _in_pieces(self, plan: Plan, window: Window, joint: bool) -> Patch:
         whole = None
-        for core in split(window.core, self._tile_that_fits, self.network.multiple):
-            box = core.grown(self.network.margin) & window.box
-            pixels = window.pixels[box.inside(window.box).slices]
-            (piece,) = self.predict([Window(pixels, box, core, window.limits)], joint)
+        for core in plan.cut(window.core, self._tile_that_fits):
+            (piece,) = self.predict(plan, [window.part(plan.box(core), core)], joint)
             if whole is None:
                 whole = torch.empty(len(piece.channels), *window.core.shape)
             whole[:, *core.inside(window.core).slices] = piece.channels.cpu()
         assert whole is not None
-        return Patch(whole, window.limits.floor)
+        return Patch(whole, window.pixels.limits.floor)

@@ -21,12 +21,17 @@ SLOPES, LOADINGS = slice(3, 3 + SEGMENTS), slice(3 + SEGMENTS, None)
 Map = NDArray[np.float32]
 
 
-def normal_score(level: float) -> float:
-    """How many SD from its mean a normal variable's central `level` reaches."""
+def check_level(level: float) -> float:
+    """The level as a float, if it is a probability."""
     if not isinstance(level, Real) or not 0 < level < 1:
         hint = f"{level / 100:g} for {level:g}%" if level in range(2, 100) else "0.95 for 95%"
         raise ValueError(f"level is {level!r}; expected a probability between 0 and 1: {hint}.")
-    return -NormalDist().inv_cdf((1 - level) / 2)
+    return float(level)
+
+
+def normal_score(level: float) -> float:
+    """How many SD from its mean a normal variable's central `level` reaches."""
+    return -NormalDist().inv_cdf((1 - check_level(level)) / 2)
 
 
 def check_maps(names: Sequence[str]) -> tuple[str, ...]:

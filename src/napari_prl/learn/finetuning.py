@@ -23,7 +23,7 @@ from napari_prl.learn.planes import aligned_planes
 from napari_prl.learn.scores import Prediction, average
 from napari_prl.model import losses
 from napari_prl.model.file import Model
-from napari_prl.model.generator import Batch, Generator
+from napari_prl.model.generator import Generator
 from napari_prl.model.report import PairFit, Report, Scores
 
 _PATCH, _BATCH, _RATE = 64, 8, 5e-4
@@ -77,9 +77,7 @@ class FineTuning:
         self._before = self._score(self.start)
         self._scoring_seconds = time.perf_counter() - began
         rng = np.random.default_rng(self.seed)
-        self._validation = Batch(
-            *(p.to(self.start.device) for p in draw_batch(self._choosing, 24, 96, rng))
-        )
+        self._validation = draw_batch(self._choosing, 24, 96, rng).to(self.start.device)
 
     def _hold_out(self, specimens: list[int], examples: list[Example]) -> None:
         """Whole specimens if there are several; or else the same strip of every image."""

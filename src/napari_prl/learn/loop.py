@@ -143,7 +143,7 @@ class Trainer:
 
     def _train_step(self) -> float:
         recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, self.step])
-        batch = Batch(*(part.to(self.device) for part in self.batches(rng)))
+        batch = self.batches(rng).to(self.device)
         mixed = self.device.type == "cuda" if recipe.mixed is None else recipe.mixed
         self.network.train().zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
@@ -177,7 +177,8 @@ class Trainer:
             self.step, self.seconds, self.history = json.loads(file.metadata()["run"])
             for key in file.keys():  # noqa: SIM118 (the file is not iterable)
                 part, name = key.split(":")
-                parts.setdefault(part, {})[name] = file.get_tensor(key)
+                # A copy, or the file would stay mapped, and Windows could not replace it.
+                parts.setdefault(part, {})[name] = file.get_tensor(key).to(self.device, copy=True)
         self.network.load_state_dict(parts["now"])
         self.best = parts["best"]
         for number, optimiser in enumerate(self._optimisers):

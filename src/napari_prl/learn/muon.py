@@ -38,6 +38,8 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for filters in group["params"]:
+            if filters.grad is None:  # the fusion's, in a batch with no context
+                continue
             momentum = self.state[filters].setdefault("momentum", torch.zeros_like(filters))
             momentum.lerp_(filters.grad, 1 - _MOMENTUM)
             update = orthogonalise(filters.grad.lerp(momentum, _MOMENTUM).flatten(1))

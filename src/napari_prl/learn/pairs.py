@@ -10,8 +10,8 @@ import numpy as np
 from napari_prl.inference.axes import Layout
 from napari_prl.io.image import Image
 from napari_prl.io.read import is_zarr
+from napari_prl.io.sources import as_images, close_files
 from napari_prl.learn.matching import match_folders, originals
-from napari_prl.sources import as_images, let_go
 
 SMALLEST_SIDE = 64
 MOST_PIXELS = 2**27
@@ -107,7 +107,7 @@ def _check_total(pixels: int) -> None:
 
 def _whole(image: Image) -> Any:
     pixels = np.asanyarray(image.pixels)
-    let_go(image)
+    close_files(image)
     return pixels
 
 

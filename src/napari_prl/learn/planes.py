@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from napari_prl.inference.blank import find_blank
-from napari_prl.inference.survey import as_float, combine, survey
+from napari_prl.inference.pixels.blank import find_blank
+from napari_prl.inference.pixels.survey import as_float, combine, survey
 from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
+from napari_prl.io.sources import close_files
 from napari_prl.learn.alignment import Aligned, NoMatchError, Plane, align, moved
 from napari_prl.learn.pairs import Pairs, Source, layout_of, repeat_axis
-from napari_prl.sources import let_go
 
 _REPEATS_USED = 8  # frames of one repeated stack that serve as noisy images
 _LEAST_MATCHED = 0.25  # of a stack's planes; fewer may have matched by chance
@@ -89,4 +89,4 @@ def aligned_planes(pairs: Pairs, left_out: list[str]) -> Iterator[tuple[int, Ali
                         raise
                     left_out.append(name)
         finally:
-            let_go(source.noisy, source.clean)
+            close_files(source.noisy, source.clean)

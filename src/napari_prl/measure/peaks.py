@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from napari_prl.inference.patch import normal_score
+from napari_prl.inference.patch import check_level
 from napari_prl.measure.averages import Values
 from napari_prl.measure.profiles import Profile
 
@@ -53,7 +53,7 @@ def peak_table(profile: Profile, level: float) -> pd.DataFrame:
     # Every curve is asked about the same peak, not about whichever is its highest.
     search = slice(*np.searchsorted(distance, [left, right]))
     height, position, left, right = peak_shape(distance, profile.curves()[known], search)
-    normal_score(level)
+    check_level(level)
     shares = [0.5, (1 - level) / 2, (1 + level) / 2]
     table = np.quantile([height, position, right - left], shares, 1, method="inverted_cdf").T
     if table[0, 1] <= 0:

@@ -82,7 +82,7 @@ def _totals(image: ImagePosterior, plane: Plane, region: Region) -> tuple[Values
 
 def by_tile(image: ImagePosterior, regions: list[Region]) -> list[int]:
     """An order for the regions in which tiles are seldom computed twice, as only a few are kept."""
-    return sorted(range(len(regions)), key=lambda index: image.touching(regions[index].box))
+    return sorted(range(len(regions)), key=lambda index: image.plan.touching(regions[index].box))
 
 
 def region_table(

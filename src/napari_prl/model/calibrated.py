@@ -8,64 +8,34 @@ import torch.nn.functional as F
 from pydantic import BaseModel, Field, model_validator
 from torch import Tensor, nn
 
-from napari_prl.model import losses
+from napari_prl.model import fusion, losses
 from napari_prl.model.fields import FIELDS
-from napari_prl.model.filters import box_mean, box_sum
+from napari_prl.model.filters import box_sum
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
+from napari_prl.model.neighbours import GROUPS, Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
+from napari_prl.model.unet import UNet, conv
 
 _HIDDEN = 48
 _BACKGROUND = 33  # side of the window whose mean is taken off the input
 
 
 class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
-    """Channels and residual blocks at 1/2, 1/4, 1/8 and 1/16 of the resolution."""
+    """Channels and residual blocks at 1/2, 1/4, 1/8 and 1/16 of the resolution.
+
+    With `context` it also has the layers that use neighbouring planes.
+    """
 
     generator: Literal["calibrated"] = "calibrated"
     widths: tuple[Annotated[int, Field(ge=1, le=512)], ...] = (32, 64, 128, 192)
     blocks: tuple[Annotated[int, Field(ge=0, le=8)], ...] = (2, 2, 1, 2)
+    context: bool = False
 
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:
         if not 1 <= len(self.widths) == len(self.blocks) <= 4:
             raise ValueError("widths and blocks must have the same length, from 1 to 4")
         return self
-
-
-def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.a, self.b = _conv(width, width), _conv(width, width)
-        nn.init.kaiming_normal_(self.a.weight)
-        self.b.weight.data *= 0.2
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.b(self.a(features).relu_()).add_(features)
-
-
-class _Level(nn.Module):
-    """One resolution of the U-Net, with the coarser ones inside it."""
-
-    def __init__(self, widths: tuple[int, ...], blocks: tuple[int, ...]) -> None:
-        super().__init__()
-        width, *coarser = widths
-        self.before = nn.Sequential(*(_Block(width) for _ in range(blocks[0])))
-        self.inner = _Level(widths[1:], blocks[1:]) if coarser else None
-        if coarser:
-            self.down = _conv(width, coarser[0], 2, stride=2)
-            self.up = _conv(coarser[0], 4 * width, 1)
-            self.after = nn.Sequential(*(_Block(width) for _ in range(blocks[0])))
-
-    def forward(self, features: Tensor, wanted: Crop = WHOLE) -> Tensor:
-        features = self.before(features)
-        if self.inner is None:
-            return features[..., *wanted]
-        coarse = F.pixel_shuffle(self.up(self.inner(self.down(features))), 2)
-        return self.after(features[..., *wanted] + coarse[..., *wanted])
 
 
 def _pointwise(layer: nn.Conv2d, hidden: Tensor) -> Tensor:
@@ -84,7 +54,8 @@ class CalibratedPRL(Generator):
     """The posterior of a*x + b is a*posterior(x) + b for a > 0.
 
     D has no biases and sees the image minus its local mean. The head, which has biases,
-    sees only ratios.
+    sees only ratios. Given neighbours, it first averages in what agrees with the plane, and then
+    denoises that average, knowing what was left out of it and how much went in.
     """
 
     margin = 128
@@ -94,11 +65,11 @@ class CalibratedPRL(Generator):
         super().__init__()
         self.architecture = architecture = architecture or CalibratedArchitecture()
         width = architecture.widths[0]
-        self.stem = _conv(1, width, 6, stride=2)
-        self.body = _Level(architecture.widths, architecture.blocks)
-        self.residual = _conv(width, 4)
+        self.stem = conv(1, width, 6, stride=2)
+        self.body = UNet(architecture.widths, architecture.blocks)
+        self.residual = conv(width, 4)
         self.hidden = nn.Conv2d(width, _HIDDEN, 3, padding=1)
-        self.cues = _conv(12, _HIDDEN, 1)
+        self.cues = conv(12, _HIDDEN, 1)
         self.gate = nn.Conv2d(_HIDDEN, 4, 1)
         self.slopes = nn.Conv2d(_HIDDEN, 4 * SEGMENTS, 1)
         self.loadings = nn.Conv2d(_HIDDEN, 4 * FIELDS, 1)
@@ -107,29 +78,58 @@ class CalibratedPRL(Generator):
         for parameter in (*self.cues.parameters(), *self.gate.parameters()):
             nn.init.zeros_(parameter)
         self.loadings.get_parameter("bias").data.fill_(0.5)
+        if architecture.context:
+            self.context_margin = self.margin + fusion.REACH
+            self.fusion = fusion.Fusion()
+            self.context_stem = conv(1 + len(GROUPS), width, 4, stride=2)
+            self.context_cues = conv(fusion.FEATURES + 8, _HIDDEN, 1)
+            for layer in (self.context_stem, self.context_cues):
+                nn.init.zeros_(layer.weight)
 
-    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
+    def forward(
+        self,
+        image: Tensor,
+        joint: bool = True,
+        core: Crop = WHOLE,
+        neighbours: Neighbours | None = None,
+    ) -> Posterior:
+        return self._denoise(image, joint, core, neighbours)[0]
+
+    def _denoise(
+        self, image: Tensor, joint: bool, core: Crop, neighbours: Neighbours | None
+    ) -> tuple[Posterior, Tensor]:
+        """The posterior, and the image that it was denoised from: the plane, or its average."""
         height, width = image.shape[-2:]
         padding = (0, -width % self.multiple, 0, -height % self.multiple)
         padded = F.pad(image, padding, value=torch.nan)[:, None]
         values, known = padded.nan_to_num(), 1 - padded.isnan().float()
-        detail = (values - box_mean(values, known, _BACKGROUND)) * known
+        wide, close = (box_sum(known, side).clamp_min_(1) for side in (_BACKGROUND, 3))
+        detail = (values - box_sum(values, _BACKGROUND) / wide) * known
         # `unit` cancels out of the result; it only keeps the numbers in a safe range.
         unit = detail.square().mean((1, 2, 3), keepdim=True).sqrt().clamp_min(1e-20)
-        nearby = box_mean(values, known, 3)
-        fine = (values - nearby) * known / unit
+        fused = None
+        if neighbours is not None and self.architecture.context:
+            unit = unit.clamp_min(1e-6)  # neighbours may be far brighter than the plane
+            fused = self.fusion(values, known, detail, unit, neighbours)
+            values = values + fused.shift * unit
+            detail = (values - box_sum(values, _BACKGROUND) / wide) * known
+        fine = (values - box_sum(values, 3) / close) * known / unit
         detail = detail / unit
-        detail = detail + (1 - known) * box_mean(detail, known, 3)
+        detail = detail + (1 - known) * box_sum(detail, 3) / close
 
         # The finest level's last blocks and the head see only a few pixels, so they can skip
         # most of a tile's context.
         near, halved, crop = zip(*map(self._near, core, (height, width)), strict=True)
         stem = self.stem(detail).contiguous(memory_format=torch.channels_last)
+        if fused is not None:
+            stem += self.context_stem(fused.leftovers)
         features = self.body(stem, halved)
         values, fine = values[..., *near], fine[..., *near]
         residual = _unfold(self.residual(features))
         size = features.float().square().mean(1, keepdim=True).add(1e-12).sqrt()
         cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
+        if fused is not None:
+            cues += self.context_cues(self._context_cues(fused, near, halved, size.detach()))
         hidden = self.hidden(features / size).add_(cues).relu_()
         gate = _unfold(_pointwise(self.gate, hidden))
         # The clamp lets the gate shut fully: on a bright bead even a trace does harm.
@@ -137,14 +137,15 @@ class CalibratedPRL(Generator):
 
         slopes = _pointwise(self.slopes, hidden).clamp_(-16, 8).exp_()
         # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
-        doubt = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
-        slopes = _unfold(slopes * (0.3 * doubt * unit * size))
+        widening = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
+        slopes = _unfold(slopes * (0.3 * widening * unit * size))
         loadings = slopes[:, :0]
         if joint:
             loadings = _unfold(_pointwise(self.loadings, hidden))
             loadings = loadings * loadings.square().sum(1, keepdim=True).add(1e-12).rsqrt()
         mean = (values - residual * unit)[:, 0]
-        return Posterior(mean[..., *crop], slopes[..., *crop], loadings[..., *crop])
+        posterior = Posterior(mean[..., *crop], slopes[..., *crop], loadings[..., *crop])
+        return posterior, values[:, 0, *crop]
 
     def _near(self, core: slice, length: int) -> tuple[slice, slice, slice]:
         """Along one axis: what is near `core`, that at half resolution, and `core` within it."""
@@ -167,12 +168,30 @@ class CalibratedPRL(Generator):
         ratios = F.pixel_unshuffle(powers, 2) / size.square()
         return (ratios.add(1e-9).log() / 4).contiguous(memory_format=torch.channels_last)
 
+    @staticmethod
+    def _context_cues(
+        fused: fusion.Fused, near: tuple[slice, ...], halved: tuple[slice, ...], size: Tensor
+    ) -> Tensor:
+        """What fusion saw, how many planes it averaged, and how far that moved the plane."""
+        moved = box_sum(fused.shift[..., *near].detach().square(), 3) / 9
+        cues = [
+            fused.features[..., *halved].float() / 4,
+            F.pixel_unshuffle(fused.planes[..., *near].log(), 2),
+            (F.pixel_unshuffle(moved, 2) / size.square()).add(1e-4).log() / 4,
+        ]
+        told = torch.cat(cues, 1) * fused.present[..., *halved]
+        return told.contiguous(memory_format=torch.channels_last)
+
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
         windows = losses.draw_windows(batch.noisy, rng)
-        return losses.posterior_loss(self(batch.noisy), batch, windows)
+        posterior, average = self._denoise(batch.noisy, True, WHOLE, batch.neighbours)
+        # The loss holds the mean's total to the input's. With context, the average's is better.
+        level = (average.detach() - batch.noisy).nanmean((1, 2), keepdim=True).nan_to_num()
+        loss = losses.posterior_loss(posterior, batch._replace(noisy=batch.noisy + level), windows)
+        return loss + 0.1 * losses.outline_loss(posterior, batch, windows[-1])
 
     def widen(self, factor: float) -> None:
         self.slopes.get_parameter("bias").data += math.log(factor)
 
     def hidden_filters(self) -> list[nn.Parameter]:
-        return list(self.body.parameters())
+        return [filters for name, filters in self.named_parameters() if "body." in name]

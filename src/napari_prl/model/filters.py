@@ -1,4 +1,4 @@
-"""Box filters over the last two axes, in a few additions and with no loss of precision."""
+"""Filters over the last two axes, in a few additions and with no loss of precision."""
 
 import torch
 import torch.nn.functional as F
@@ -23,3 +23,25 @@ def box_sum(values: Tensor, size: int) -> Tensor:
 def box_mean(values: Tensor, known: Tensor, size: int) -> Tensor:
     """The window's mean over the pixels where `known` is 1; `values` is 0 at the others."""
     return box_sum(values, size) / torch.clamp_min(box_sum(known, size), 1)
+
+
+def block_mean(values: Tensor) -> Tensor:
+    """The mean of each 2 x 2 block. On a CPU this is several times as fast as pooling."""
+    rows = values[..., ::2, :] + values[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
+
+
+def doubled(values: Tensor) -> Tensor:
+    """Bilinear upsampling by two.
+
+    torch 2.13 compiles `F.interpolate` to a wrong gradient on the CPU, silently. So under the
+    compiler it is spelled out in slices.
+    """
+    if not torch.compiler.is_compiling():
+        return F.interpolate(values, scale_factor=2, mode="bilinear")
+    for _ in range(2):
+        before = torch.cat([values[..., :1], values[..., :-1]], -1)
+        after = torch.cat([values[..., 1:], values[..., -1:]], -1)
+        halves = [values.lerp(before, 0.25), values.lerp(after, 0.25)]
+        values = torch.stack(halves, -1).flatten(-2).mT
+    return values

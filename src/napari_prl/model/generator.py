@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import Posterior
 
 Crop = tuple[slice, slice]
@@ -22,22 +23,34 @@ class Batch(NamedTuple):
     noisy: Tensor
     clean: Tensor
     truth: Tensor
+    neighbours: Neighbours | None = None
+
+    def to(self, device: torch.device) -> "Batch":
+        noisy, clean, truth = (plane.to(device) for plane in (self.noisy, self.clean, self.truth))
+        return Batch(noisy, clean, truth, self.neighbours and self.neighbours.to(device))
 
 
 class Generator(nn.Module, ABC):
     """y = x - R(D(x), z)."""
 
     architecture: Any  # the settings that build this network again
-    margin: int  # pixels of context that a tile needs on each side
+    margin: int  # pixels that a tile needs on each side
+    context_margin: int | None = None  # the same with neighbouring planes; None if it takes none
     multiple = 16  # tiles start on multiples of this
     equivariant: bool  # whether the posterior of a*x + b is a*posterior(x) + b
     draft = False  # set while a cheaper, rougher posterior will do
 
     @abstractmethod
-    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
+    def forward(
+        self,
+        image: Tensor,
+        joint: bool = True,
+        core: Crop = WHOLE,
+        neighbours: Neighbours | None = None,
+    ) -> Posterior:
         """The posterior inside `core` of (B, H, W) planes, in which NaN is missing.
 
-        `joint` adds the loadings.
+        `joint` adds the loadings. Only a generator with a `context_margin` uses `neighbours`.
         """
 
     @abstractmethod

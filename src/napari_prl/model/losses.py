@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from napari_prl.model.fields import correlation, covariance_with_sum
+from napari_prl.model.filters import box_mean
 from napari_prl.model.generator import Batch
 from napari_prl.model.posterior import Posterior
 
@@ -93,6 +94,24 @@ def window_loss(error: Tensor, weighted: Tensor, windows: Windows) -> Tensor:
     return total / len(windows)
 
 
+def outline_loss(posterior: Posterior, batch: Batch, grid: tuple[Tensor, Tensor]) -> Tensor:
+    """The window loss over ridges alone, as people outline them. Squares hide lost contrast."""
+    with torch.autocast(batch.noisy.device.type, enabled=False):
+        with torch.no_grad():
+            known = ~batch.noisy.isnan()
+            weight = known.float()
+            sd = posterior.variance().sqrt() * weight
+            scale = sd.mean((1, 2), keepdim=True) + 1e-12
+            # Half of the outlines are drawn on the truth, and half on the result.
+            on_truth = torch.arange(len(sd), device=sd.device)[:, None, None] % 2 == 0
+            guide = torch.where(known, torch.where(on_truth, batch.truth, posterior.mean), 0)
+            ridges = (guide - box_mean(guide, weight, 11)) * weight
+            inside = ridges > 0.7 * box_mean(ridges.square(), weight, 25).sqrt()
+            miss = torch.where(inside, batch.truth - posterior.mean, 0) / scale
+        weighted = (inside * (sd / scale + 0.003))[:, None] * posterior.loadings
+        return window_loss(miss, weighted, [grid])
+
+
 def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tensor:
     """The scores together. Each trains its own part: the mean, the slopes or the loadings."""
     with torch.autocast(batch.noisy.device.type, enabled=False):
@@ -111,8 +130,8 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         contrast = (
             _total(torch.where(known, batch.clean - level, 0).square()) / count
         ).sqrt() / scale
-        say = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
-        point = (say * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
+        patch_weight = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
+        point = (patch_weight * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
         scores = torch.tensor(_SCORES, device=miss.device)
         # By pixels alone, a patch that stands for a tiny image would have no say at all.
         weight = known * (known[0].numel() / count) ** 0.75

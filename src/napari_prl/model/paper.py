@@ -11,6 +11,7 @@ from napari_prl.model import losses
 from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import box_mean
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
+from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
 
 LATENT = 6
@@ -118,7 +119,13 @@ class PaperPRL(Generator):
         loadings = (mixture / mixture.norm())[:, None, None].expand(len(mean), -1, *mean.shape[1:])
         return Posterior(mean, slopes, loadings)
 
-    def forward(self, image: Tensor, joint: bool = True, core: Crop = WHOLE) -> Posterior:
+    def forward(
+        self,
+        image: Tensor,
+        joint: bool = True,
+        core: Crop = WHOLE,
+        neighbours: Neighbours | None = None,
+    ) -> Posterior:
         mean, variance = (moment[:, *core] for moment in self._moments(image))
         return self._posterior(mean, variance, self.spread, self.mixture[: FIELDS * joint])
 

@@ -7,7 +7,7 @@ from napari.layers import Labels, Shapes
 
 from napari_prl.inference.engine import Engine
 from napari_prl.measure.profiles import Band
-from napari_prl.result import Result
+from napari_prl.results.result import Result
 from napari_prl.widgets import outputs, runs, space
 from napari_prl.widgets.measuring import Question
 from napari_prl.widgets.shapes import Frame

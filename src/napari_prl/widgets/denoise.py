@@ -1,5 +1,6 @@
 """The Denoise dock."""
 
+import itertools
 import time
 from functools import partial
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 import napari
 from qtpy.QtWidgets import QApplication, QCheckBox, QFileDialog, QSpinBox
 
-from napari_prl.batch import Batch
-from napari_prl.export import methods_text
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.device import available_devices, choose_device
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.patch import MAPS
+from napari_prl.results.batch import Batch
+from napari_prl.results.export import methods_text
 from napari_prl.user_models import model_names
 from napari_prl.widgets import denoising, outputs, runs, space
 from napari_prl.widgets.controls import (
@@ -39,6 +40,7 @@ _EXTRAS = {
     "sd": ("Standard deviation", "Also add the square root of the variance."),
     "noise": ("Removed noise", "Also add the image minus the mean. It should show no structure."),
 }
+_CONTEXTS = {"auto": "auto", "none": None, "time": "T", "depth": "Z", "axis 0": 0, "axis 1": 1}
 _BY_LEVEL = ("lower", "upper", "width")
 _FILE_TYPES = {"OME-TIFF (*.ome.tif)": ".ome.tif", "OME-Zarr (*.ome.zarr)": ".ome.zarr"}
 
@@ -64,6 +66,11 @@ class DenoiseWidget(Panel):
         self.scope = choice(
             "Denoise the plane on show, or all of them. A lazy stack is computed as you browse it.",
             ["Current plane", "Whole stack"],
+        )
+        self.context = choice(
+            "Neighbouring planes along this axis help to denoise each plane. auto takes time, "
+            "else depth. none keeps planes independent.",
+            list(_CONTEXTS),
         )
         self.denoise_button = button(
             "Denoise", "Add the mean, the variance and the two bounds.", self.denoise
@@ -112,6 +119,7 @@ class DenoiseWidget(Panel):
             "Model": self.model,
             "Level": self.level,
             "Planes": self.scope,
+            "Context": self.context,
         }
         for control in (
             form(front),
@@ -216,6 +224,7 @@ class DenoiseWidget(Panel):
                 source,
                 self._engine(),
                 level=level_of(self.level),
+                context=_CONTEXTS[self.context.currentText()],
                 maps=self._maps(),
                 samples=self.samples.value(),
                 whole_stack=self.scope.currentIndex() == 1,
@@ -260,7 +269,10 @@ class DenoiseWidget(Panel):
             if not run.planes:  # a rolled or 3-D view spans the planes that came later
                 _refresh(self.viewer, run.source_id)
             later = " Other planes follow as you browse." * run.on_demand
-            self.status.setText(f"Done in {time.perf_counter() - began:.1f} s.{later}")
+            used = (
+                "" if run.result.context is None else f", with context along {run.result.context}"
+            )
+            self.status.setText(f"Done in {time.perf_counter() - began:.1f} s{used}.{later}")
 
         work = denoising.first_planes if run.on_demand else denoising.fill
         self.start(work(run, names, samples, level, self._viewed), on_step, on_done)
@@ -280,10 +292,11 @@ class DenoiseWidget(Panel):
         assert run is not None
 
         def work() -> Work:
-            result, done = denoising.shown_result(run), 0
-            for pixels in result.saving(path, run.maps, run.level, overwrite, parallel=False):
-                done += pixels
-                yield done / result.layout.size
+            steps = run.result.saving(
+                path, run.maps, run.level, overwrite, parallel=False, planes=run.planes
+            )
+            for done in itertools.accumulate(steps):
+                yield done / run.result.layout.holding(run.planes).size
             return f"Saved {path}."
 
         self._write(work())
@@ -291,6 +304,7 @@ class DenoiseWidget(Panel):
     def denoise_folder(self, folder: Path, output: Path) -> None:
         """Do what `napari-prl denoise` does, with the present settings."""
         options: dict[str, Any] = {"level": level_of(self.level), "maps": self._maps()}
+        options["context"] = _CONTEXTS[self.context.currentText()]
         options["format"] = "zarr" if self.format.currentIndex() else "tiff"
 
         def work(engine: Engine) -> Work:
@@ -307,7 +321,7 @@ class DenoiseWidget(Panel):
 
     def _copy_methods(self) -> None:
         if run := self.run:
-            QApplication.clipboard().setText(methods_text(run.result.model, run.level))
+            QApplication.clipboard().setText(methods_text(run.result.posterior, run.level))
             self.status.setText("Copied.")
 
     def _ask_to_save(self) -> None:

@@ -1,14 +1,12 @@
 """The Denoise dock's background work."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from napari_prl.inference.axes import Layout, Plane
-from napari_prl.result import Result
+from napari_prl.inference.axes import Plane, relative
 from napari_prl.widgets.on_demand import OnDemand, PlaneStore
 from napari_prl.widgets.outputs import corner_of
 from napari_prl.widgets.panel import Work
@@ -23,14 +21,6 @@ class Ready:
     first: dict[str, NDArray[Any]]
 
 
-def held_layout(layout: Layout, planes: list[Plane] | None) -> Layout:
-    """The layout of only `planes`, which keeps every axis."""
-    shape = list(layout.shape)
-    for axis, indices in zip(layout.others, np.transpose(planes or []), strict=False):
-        shape[axis] = int(np.ptp(indices)) + 1
-    return Layout(tuple(shape), layout.axes)
-
-
 def fill(run: Run, names: Sequence[str], samples: int, level: float, viewed: list[Plane]) -> Work:
     """Compute the run's planes into arrays that start as NaN, those in `viewed` first.
 
@@ -38,9 +28,9 @@ def fill(run: Run, names: Sequence[str], samples: int, level: float, viewed: lis
     viewed plane that is done.
     """
     posterior, corner = run.result.posterior, corner_of(run)
-    layout = held_layout(posterior.layout, run.planes)
+    layout = posterior.layout.holding(run.planes)
     arrays = layout.blank_maps(names, samples)
-    pending = dict.fromkeys(run.planes or posterior.layout.planes())
+    pending = dict.fromkeys(run.planes or posterior.plan.planes())
     total = len(pending) * len(posterior.tiles)
     opening = [plane for plane in viewed if plane in pending] or [corner]
 
@@ -50,19 +40,15 @@ def fill(run: Run, names: Sequence[str], samples: int, level: float, viewed: lis
             del pending[plane]
             yield plane
 
-    def held(plane: Plane) -> Plane:
-        return tuple(np.subtract(plane, corner).astype(int).tolist())
-
     # Keeping the posterior of what is on show makes a change of level instant.
     keep = True if run.planes else None
     tiles = posterior.maps(names, level, order(), samples=samples, keep=keep)
     for done, (plane, tile, maps) in enumerate(tiles, 1):
-        posterior.store(arrays, held(plane), tile, maps)
+        posterior.store(arrays, relative(plane, corner), tile, maps)
         yield done / total
         if done == len(opening) * len(posterior.tiles):
-            yield Ready(
-                arrays, {name: layout.planar(arrays[name])[held(opening[0])] for name in names}
-            )
+            first = relative(opening[0], corner)
+            yield Ready(arrays, {name: layout.planar(arrays[name])[first] for name in names})
         elif plane in viewed and plane not in opening and tile == posterior.tiles[-1]:
             yield plane
 
@@ -85,14 +71,3 @@ def first_planes(
     return work(
         PlaneStore(run.result.posterior, names, level, samples), list(viewed) or [corner_of(run)]
     )
-
-
-def shown_result(run: Run) -> Result:
-    """The part of the run that its layers show, for saving."""
-    if run.planes is None:
-        return run.result
-    layout = run.result.layout
-    held = held_layout(layout, run.planes)
-    pixels = np.ma.stack([layout.read(run.result.image.pixels, plane) for plane in run.planes])
-    pixels = np.moveaxis(pixels.reshape(*held.stack_shape, *held.plane_shape), (-2, -1), held.yx)
-    return Result(replace(run.result.image, pixels=pixels), run.result.posterior.engine, run.level)

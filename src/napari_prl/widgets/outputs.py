@@ -6,8 +6,8 @@ import numpy as np
 from napari.layers import Image
 from numpy.typing import NDArray
 
-from napari_prl.export import provenance
 from napari_prl.inference.axes import Plane
+from napari_prl.results.export import provenance
 from napari_prl.widgets import runs
 from napari_prl.widgets.runs import Run
 
@@ -49,7 +49,7 @@ def _title(name: str, run: Run, level: float) -> str:
 
 
 def _metadata(name: str, run: Run) -> dict[str, Any]:
-    record = provenance(run.result.model, run.level)
+    record = provenance(run.result.posterior, run.level)
     return {
         **record,
         "level": run.level,

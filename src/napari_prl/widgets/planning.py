@@ -9,10 +9,10 @@ import psutil
 
 from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
-from napari_prl.result import Result
-from napari_prl.sources import in_memory
+from napari_prl.inference.plan import ContextLike
+from napari_prl.io.sources import in_memory
+from napari_prl.results.result import Result
 from napari_prl.widgets import space
-from napari_prl.widgets.denoising import held_layout
 from napari_prl.widgets.runs import Run
 
 _COPIED_BYTES = 2**28
@@ -24,6 +24,7 @@ def plan_run(
     engine: Engine,
     *,
     level: float,
+    context: ContextLike,
     maps: tuple[str, ...],
     samples: int,
     whole_stack: bool,
@@ -37,7 +38,7 @@ def plan_run(
         planes = space.viewed_planes(viewer, source, layout)
         if not planes:
             raise ValueError(f"The sliders are outside {source.name}. Move them onto it.")
-    needed = 4 * held_layout(layout, planes).size * (len(maps) + samples)
+    needed = 4 * layout.holding(planes).size * (len(maps) + samples)
     free = psutil.virtual_memory().available
     on_demand = not planes and (not in_memory(image.pixels) or needed > free / 4)
     if (needed := needed // math.prod(layout.stack_shape) if on_demand else needed) > free:
@@ -52,7 +53,7 @@ def plan_run(
     run = Run(
         source_id=str(source.unique_id),
         name=source.name,
-        result=Result(image, engine, level),
+        result=Result(image, engine, level, context),
         planes=planes,
         maps=maps,
         samples=samples,

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from napari_prl.io.read import is_zarr, read_images, stem
-from napari_prl.sources import let_go
+from napari_prl.io.sources import close_files
 
 LayerData = tuple[Any, dict[str, Any], str]
 _WHOLE_BYTES = 2**28
@@ -28,7 +28,7 @@ def read_layers(path: str) -> list[LayerData]:
         pixels = image.pixels
         if np.prod(pixels.shape) * pixels.dtype.itemsize <= _WHOLE_BYTES:
             pixels = np.asarray(pixels)
-            let_go(image)
+            close_files(image)
         else:
             chunks = [4096 if axis in "YX" else 1 for axis in image.axes]
             pixels = da.from_array(

@@ -8,7 +8,7 @@ from napari.layers import Image
 from napari.utils.events import EmitterGroup
 
 from napari_prl.inference.axes import Plane
-from napari_prl.result import Result
+from napari_prl.results.result import Result
 
 KEY = "napari_prl"  # of a layer's metadata
 events = EmitterGroup(published=None, models=None)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from napari_prl.specimens import Image, cells, filaments, puncta, specimen
+from napari_prl.simulate.draws import Pixels
+from napari_prl.simulate.specimens import cells, filaments, puncta, specimen
 
 LayerData = tuple[Any, dict[str, Any], str]
 PIXEL = 0.1  # micrometres
 _CALIBRATED = {"scale": (PIXEL, PIXEL), "units": ("um", "um")}
 
 
-def cell_truth(side: int = 512) -> Image:
+def cell_truth(side: int = 512) -> Pixels:
     """Filaments, spots and cell bodies on a dim background; the brightest parts are about 1."""
     parts = [
         weight * specimen(np.random.default_rng([7, seed]), side, (structure,), psf=1.2, haze=0.3)

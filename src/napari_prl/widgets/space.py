@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.io.image import Image, calibration
 from napari_prl.io.read import read_images
-from napari_prl.sources import as_images, axes_from_names
+from napari_prl.io.sources import as_images, axes_from_names
 
 Matrix = NDArray[np.floating[Any]]
 

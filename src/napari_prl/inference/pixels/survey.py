@@ -5,6 +5,7 @@ the tiling.
 """
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,11 +34,13 @@ class Limits:
     """`floor` and `ceiling` are values at which pixels pile up, or infinite if none do.
 
     Outside `content` lie whole rows and columns at the floor, as registration leaves them.
+    Planes of one image have the same `digest` if they have the same pixels.
     """
 
     floor: float
     ceiling: float
     content: Box
+    digest: int
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,21 @@ class Survey:
     low_in_columns: NDArray[np.intp]
     highest: dict[float, int]
     eight_bit: bool
+    digest: int
 
 
 def survey(pixels: NDArray[Any], box: Box) -> Survey:
     """Survey the (Y, X) pixels of one tile."""
     values = as_float(pixels)
     low = float(np.fmin.reduce(values, None, initial=np.inf))
-    at_low, highest = values == low, {}
+    at_low, highest, digest = values == low, {}, zlib.crc32(values)
     for _ in range(2):
         high = float(np.fmax.reduce(values, None, initial=-np.inf))
         at_high = values == high
         highest[high] = int(np.count_nonzero(at_high))
         values[at_high] = np.nan
-    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest, pixels.dtype.itemsize == 1)
+    eight_bit = pixels.dtype.itemsize == 1
+    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest, eight_bit, digest)
 
 
 def _first_line(filled: NDArray[np.intp]) -> int:
@@ -79,7 +84,7 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
     surveys, (height, width) = list(surveys), shape
     low = min(tile.low for tile in surveys)
     rows, columns = np.full(height, width), np.full(width, height)
-    counts = Counter[float]()
+    counts, digest = Counter[float](), hash(tuple(tile.digest for tile in surveys))
     for tile in surveys:
         counts.update(tile.highest)
         if tile.low == low:
@@ -87,7 +92,7 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
             columns[tile.box.slices[1]] -= tile.low_in_columns
     high, below = sorted([*counts, -math.inf], reverse=True)[:2]
     if not high > low:
-        return Limits(-math.inf, math.inf, Box(0, 0, 0, 0))
+        return Limits(-math.inf, math.inf, Box(0, 0, 0, 0), digest)
 
     # In deeper data that is dim, the one brightest pixel is 255 by chance in many a frame.
     chance = high == 255 and counts[high] == 1 and not surveys[0].eight_bit
@@ -96,4 +101,4 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
     piled = height * width - rows.sum() >= max(4, 0.001 * height * width)
     top, left, bottom, right = map(_first_line, (rows, columns, rows[::-1], columns[::-1]))
     content = Box(top, left, height - bottom, width - right) if piled else Box(0, 0, *shape)
-    return Limits(low if piled else -math.inf, high if clipped else math.inf, content)
+    return Limits(low if piled else -math.inf, high if clipped else math.inf, content, digest)

@@ -3,39 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import fft, spatial, special
+from scipy import spatial, special
 
-Image = NDArray[np.float32]
-
-
-def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    """A draw whose logarithm is uniform."""
-    return float(low * (high / low) ** rng.random())
+from napari_prl.simulate.draws import Pixels, blur, deposit, log_uniform, undulation
 
 
-def blur(image: Image, sigma: float) -> Image:
-    """Gaussian blur with periodic borders, at a cost that does not grow with `sigma`."""
-    down, across = fft.fftfreq(image.shape[0]), fft.rfftfreq(image.shape[1])
-    response = np.outer(*(np.exp(-2 * (np.pi * sigma * f) ** 2) for f in (down, across)))
-    return fft.irfft2(fft.rfft2(image) * response.astype(np.float32), image.shape)
-
-
-def _undulation(rng: np.random.Generator, side: int, sigma: float) -> Image:
-    field = blur(rng.standard_normal((side, side), np.float32), sigma)
-    return (field - field.mean()) / (field.std() + 1e-12)
-
-
-def _texture(rng: np.random.Generator, side: int) -> Image:
-    grain = _undulation(rng, side, log_uniform(rng, 1, 4)) * log_uniform(rng, 0.03, 0.4)
-    clouds = _undulation(rng, side, log_uniform(rng, 4, 40)) * log_uniform(rng, 0.05, 0.6)
+def _texture(rng: np.random.Generator, side: int) -> Pixels:
+    grain = undulation(rng, side, log_uniform(rng, 1, 4)) * log_uniform(rng, 0.03, 0.4)
+    clouds = undulation(rng, side, log_uniform(rng, 4, 40)) * log_uniform(rng, 0.05, 0.6)
     return np.exp(grain + clouds)
-
-
-def _deposit(points: NDArray[np.float64], amounts: NDArray[np.float64], side: int) -> Image:
-    row, column = np.floor(points).astype(int).reshape(2, -1) % side
-    total = np.bincount(row * side + column, amounts.ravel(), side * side)
-    return total.reshape(side, side).astype(np.float32)
 
 
 def _count(rng: np.random.Generator, side: int, least: float, most: float) -> int:
@@ -43,7 +19,7 @@ def _count(rng: np.random.Generator, side: int, least: float, most: float) -> in
     return max(2, round(log_uniform(rng, least, most) * (side / 512) ** 2))
 
 
-def filaments(rng: np.random.Generator, side: int) -> Image:
+def filaments(rng: np.random.Generator, side: int) -> Pixels:
     """Worm-like chains, from aligned bundles to tangles."""
     count, length = _count(rng, side, 4, 250), int(log_uniform(rng, 30, 1000))
     heading = rng.uniform(0, 7) + rng.uniform(0, log_uniform(rng, 0.5, 12), (count, 1))
@@ -51,21 +27,21 @@ def filaments(rng: np.random.Generator, side: int) -> Image:
     steps = 0.7 * np.stack([np.sin(angle), np.cos(angle)])
     points = rng.uniform(0, side, (2, count, 1)) + steps.cumsum(2)
     brightness = rng.lognormal(0, 0.6, count).repeat(length)
-    return blur(_deposit(points, brightness, side), log_uniform(rng, 0.5, 3)) * _texture(rng, side)
+    return blur(deposit(points, brightness, side), log_uniform(rng, 0.5, 3)) * _texture(rng, side)
 
 
-def puncta(rng: np.random.Generator, side: int) -> Image:
+def puncta(rng: np.random.Generator, side: int) -> Pixels:
     """Spots of one size, equally or very unequally bright."""
     count = _count(rng, side, 10, 3000)
     brightness = rng.lognormal(0, rng.uniform(0, 0.9), count)
-    spots = _deposit(rng.uniform(0, side, (2, count)), brightness, side)
+    spots = deposit(rng.uniform(0, side, (2, count)), brightness, side)
     return blur(spots, log_uniform(rng, 0.5, 5))
 
 
-def cells(rng: np.random.Generator, side: int) -> Image:
+def cells(rng: np.random.Generator, side: int) -> Pixels:
     """Rounded bodies that flatten where they touch, stained inside or on the membrane."""
     count = _count(rng, side, 5, 200)
-    warp = np.stack([_undulation(rng, side, 30) for _ in range(2)]) * log_uniform(rng, 1, 10)
+    warp = np.stack([undulation(rng, side, 30) for _ in range(2)]) * log_uniform(rng, 1, 10)
     places = np.moveaxis(np.indices((side, side)) + warp, 0, -1)
     distance, nearest = spatial.KDTree(rng.uniform(0, side, (count, 2))).query(places, 2)
     owner, own, other = nearest[..., 0], distance[..., 0], distance[..., 1]
@@ -78,7 +54,7 @@ def cells(rng: np.random.Generator, side: int) -> Image:
     return ((1 - share) * body + share * membrane).astype(np.float32) * _texture(rng, side)
 
 
-Structure = Callable[[np.random.Generator, int], Image]
+Structure = Callable[[np.random.Generator, int], Pixels]
 STRUCTURES: tuple[Structure, ...] = (filaments, puncta, cells)
 
 
@@ -89,7 +65,7 @@ def specimen(
     *,
     psf: float | None = None,
     haze: float | None = None,
-) -> Image:
+) -> Pixels:
     """A `side` x `side` truth whose 99.9th percentile is 1. What is not given is random.
 
     `psf` is the SD of the focus in pixels, and `haze` the out-of-focus light relative to it.
@@ -102,7 +78,7 @@ def specimen(
         stain = structure(rng, fine)
         scene += stain * (log_uniform(rng, 0.15, 1) / max(stain.max(), 1e-9))
     if structures is None and rng.random() < 0.4:  # part of the field is bare
-        scene *= special.expit(_undulation(rng, fine, 60) * log_uniform(rng, 1, 20) + 1)
+        scene *= special.expit(undulation(rng, fine, 60) * log_uniform(rng, 1, 20) + 1)
     psf = log_uniform(rng, 0.4, 3.5) if psf is None else psf
     haze = log_uniform(rng, 0.03, 2) if haze is None else haze
     seen = blur(scene, 2 * psf) + haze * blur(scene, log_uniform(rng, 6, 40))

@@ -17,8 +17,8 @@ from napari_prl.inference.patch import Map
 from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
 from napari_prl.io.ome_layout import OmeLayout
-from napari_prl.model.file import Model
 from napari_prl.model.library import default_model
+from napari_prl.model.neighbours import WINDOW_REACH
 
 if TYPE_CHECKING:
     from napari_prl.io.write_zarr import ZarrMaps
@@ -41,12 +41,16 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
     return f"sha256:{digest.hexdigest()[:16]}"
 
 
-def provenance(model: Model, level: float, image: Image | None = None) -> dict[str, str]:
+def provenance(
+    posterior: ImagePosterior, level: float, image: Image | None = None
+) -> dict[str, str]:
     """What a result records of how it was made."""
+    model, context = posterior.engine.model, posterior.plan.context_name
     record = {
         "model": model.name,
         "weights": model.digest,
         "level": str(level),
+        "context": "none" if context is None else str(context),
         "version": __version__,
     }
     if image is not None and image.files:
@@ -54,13 +58,17 @@ def provenance(model: Model, level: float, image: Image | None = None) -> dict[s
     return record
 
 
-def methods_text(model: Model, level: float) -> str:
+def methods_text(posterior: ImagePosterior, level: float) -> str:
     """The provenance, as a sentence for a paper."""
+    model, axis, how = posterior.engine.model, posterior.plan.context, "plane by plane"
+    if axis is not None:
+        planes = {"T": "frames", "Z": "slices"}.get(posterior.layout.axes[axis], "planes")
+        how = f"using up to {WINDOW_REACH} neighbouring {planes} on each side as context,"
     tuned = any(stage.get("stage") == "fine-tuning" for stage in model.provenance)
     # Fine-tuning that gains nothing hands the shipped weights back under the user's name.
     name = "default" if model.digest == default_model().digest else model.name
     return (
-        f"Images were denoised plane by plane with napari-prl {__version__}, which builds on "
+        f"Images were denoised {how} with napari-prl {__version__}, which builds on "
         f"Probabilistic Residual Learning (Zhang and Jin, 2019), using the {'fine-tuned ' * tuned}"
         f"model '{name}' (weights {model.digest}). Values are posterior means with "
         f"{100 * level:g}% credible intervals, which describe the uncertainty due to noise and "

@@ -12,14 +12,15 @@ from typing import Any, Literal
 import numpy as np
 
 from napari_prl.background import ahead
-from napari_prl.export import check_target, provenance, write_in_parallel, write_tiles
 from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
-from napari_prl.inference.patch import MAPS, check_maps, normal_score
+from napari_prl.inference.patch import MAPS, check_level, check_maps
+from napari_prl.inference.plan import ContextLike
 from napari_prl.io.image import Image
 from napari_prl.io.read import find_images, provenance_of, stem
-from napari_prl.sources import as_images, let_go
+from napari_prl.io.sources import as_images, close_files
+from napari_prl.results.export import check_target, provenance, write_in_parallel, write_tiles
 
 Format = Literal["tiff", "zarr"]
 _PRELOADED_PIXELS = 2048**2
@@ -80,14 +81,16 @@ class Batch:
         engine: Engine,
         *,
         level: float = 0.95,
+        context: ContextLike = "auto",
         maps: Sequence[str] = MAPS,
         format: Format = "tiff",
         overwrite: bool = False,
     ) -> None:
-        normal_score(level)
+        check_level(level)
         if output.is_file():
             raise NotADirectoryError(f"{output} is a file; give a folder for the results.")
         self.engine, self.level, self.summary, self.jobs = engine, level, Summary(), list[Job]()
+        self.context = context
         files, root = _inputs(paths)
         opened = dict(self._open(files))
         if not opened and not self.summary.failed:
@@ -117,6 +120,9 @@ class Batch:
                 continue
             try:
                 images = as_images(file)
+                if not images[0].provenance:
+                    for image in images:  # each must have the axis that is asked for
+                        self._posterior(image.pixels, image)
             except (OSError, ValueError, TypeError, ImportError) as error:
                 self._fail(file, error)
                 continue
@@ -126,6 +132,14 @@ class Batch:
             else:
                 yield file, images
 
+    def _posterior(self, pixels: Any, image: Image) -> ImagePosterior:
+        return ImagePosterior(
+            pixels, Layout.of(pixels.shape, image.axes), self.engine, self.context
+        )
+
+    def _record(self, image: Image) -> dict[str, str]:
+        return provenance(self._posterior(image.pixels, image), self.level, image)
+
     def _fail(self, file: Path, error: Exception) -> None:
         self.summary.failed.append(str(error) if str(file) in str(error) else f"{file}: {error}")
 
@@ -133,10 +147,10 @@ class Batch:
         for path in list(job.targets):
             check_target(path, inputs if path.exists() and overwrite else job.image.files)
             if path.exists() and not overwrite:
-                if not _made_as(path, provenance(self.engine.model, self.level, job.image)):
+                if not _made_as(path, self._record(job.image)):
                     raise FileExistsError(
-                        f"{path} exists, and was not made from this input with this model and "
-                        "level. Choose another output folder, or pass --overwrite."
+                        f"{path} exists, and was not made from this input with this model, "
+                        "level and context. Choose another output folder, or pass --overwrite."
                     )
                 del job.targets[path]
         if job.targets:
@@ -153,12 +167,12 @@ class Batch:
         for job in self.jobs:
             pixels = job.image.pixels
             try:
-                job.record = provenance(self.engine.model, self.level, job.image)
+                job.record = self._record(job.image)
                 if preload and job.pixels <= _PRELOADED_PIXELS:
                     pixels = np.asarray(pixels)
             except (OSError, ValueError) as error:
                 job.error = error
-            yield job, ImagePosterior(pixels, Layout.of(pixels.shape, job.image.axes), self.engine)
+            yield job, self._posterior(pixels, job.image)
 
     def _computed(self) -> Iterator[tuple[tuple[Job, ImagePosterior], TileMaps | None]]:
         """Each job's tiles, then None."""
@@ -186,7 +200,7 @@ class Batch:
             yield left
         finally:
             writing.close()  # type: ignore[attr-defined]
-            let_go(job.image)
+            close_files(job.image)
 
     def run(self, client: Any = None) -> Iterator[int]:
         """Work, yielding pixels done. Reading, the network and writing overlap.
@@ -212,5 +226,7 @@ def _unless_failed(job: Job, tiles: Iterable[TileMaps | None]) -> Iterator[TileM
 
 
 def _made_as(path: Path, record: dict[str, str]) -> bool:
-    found = provenance_of(path)
-    return all(found.get(key) == record[key] for key in ("weights", "level", "source_id"))
+    found = {"context": "none", **provenance_of(path)}  # 0.2.0 used none, and did not say so
+    return all(
+        found.get(key) == record[key] for key in ("weights", "level", "context", "source_id")
+    )

@@ -57,7 +57,7 @@ def as_images(source: Any, axes: str | None = None) -> list[Image]:
     ]
 
 
-def let_go(*images: Image | None) -> None:
+def close_files(*images: Image | None) -> None:
     """Close the images' files until their next read, as a process may hold only so many."""
     for image in images:
         if image is not None and isinstance(image.pixels, FileArray):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +12,16 @@ import numpy as np
 import psutil
 from numpy.typing import ArrayLike
 
-from napari_prl import export
 from napari_prl.background import ahead
-from napari_prl.inference.axes import Layout, Plane
+from napari_prl.inference.axes import Layout, Plane, relative
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
-from napari_prl.inference.patch import MAPS, check_maps, normal_score
+from napari_prl.inference.patch import MAPS, check_level, check_maps
+from napari_prl.inference.plan import ContextLike
 from napari_prl.io.image import Image
+from napari_prl.io.sources import is_dask
 from napari_prl.progress import Progress, drain
-from napari_prl.sources import is_dask
+from napari_prl.results import export
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,23 +43,32 @@ class Result:
     ----------
     level : float
         The credible level of `lower` and `upper`, and the default for measurements.
+    context : str, int or None
+        The axis whose neighbouring planes were used, by letter (by number if several axes have
+        that letter), or None if each plane was denoised alone.
     image : Image
         The input, with its `axes`, `steps` (micrometres and seconds) and `channel_names`.
     """
 
     def __init__(
-        self, image: Image, engine: Engine, level: float, progress: Progress = False
+        self,
+        image: Image,
+        engine: Engine,
+        level: float,
+        context: ContextLike = "auto",
+        progress: Progress = False,
     ) -> None:
-        normal_score(level)
-        self.image, self.level, self.model = image, float(level), engine.model
+        self.image, self.level, self.model = image, check_level(level), engine.model
         self.layout = Layout.of(image.pixels.shape, image.axes)
-        self.posterior = ImagePosterior(image.pixels, self.layout, engine)
+        self.posterior = ImagePosterior(image.pixels, self.layout, engine, context)
+        self.context = self.posterior.plan.context_name
         self._progress = progress
         self._maps: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         layout = f"{self.layout.axes} {self.layout.shape}"
-        return f"<Result {layout}, model {self.model.name!r}, level {self.level}>"
+        settings = f"model {self.model.name!r}, level {self.level}, context {self.context!r}"
+        return f"<Result {layout}, {settings}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_progress": False}
@@ -65,7 +76,7 @@ class Result:
     def _compute(
         self, names: Sequence[str], level: float, samples: int = 0, seed: int = 0
     ) -> dict[str, Any]:
-        normal_score(level)
+        check_level(level)
         if is_dask(self.image.pixels):
             from napari_prl.inference.lazy import lazy_maps
 
@@ -83,7 +94,7 @@ class Result:
                 self.posterior.store(arrays, plane, tile, maps)
                 yield 1
 
-        drain(fill(), self.posterior.tile_count, "Denoising", self._progress)
+        drain(fill(), self.posterior.plan.tile_count, "Denoising", self._progress)
         return arrays
 
     def maps(self) -> dict[str, Any]:
@@ -117,7 +128,11 @@ class Result:
         return maps["lower"], maps["upper"]
 
     def sample(self, n: int, seed: int = 0) -> Any:
-        """`n` plausible true images, (n, *shape), with errors correlated as the real ones are."""
+        """`n` plausible true images, (n, *shape), with errors correlated within each plane.
+
+        Each plane is drawn by itself, though with context the errors of neighbouring planes are
+        correlated too. So do not average or compare planes of a sample.
+        """
         if not all(isinstance(value, Integral) for value in (n, seed)) or n < 1 or seed < 0:
             raise ValueError(
                 f"n is {n!r} and seed {seed!r}; expected whole numbers, n from 1 and seed from 0."
@@ -126,7 +141,7 @@ class Result:
 
     def methods(self) -> str:
         """A sentence for a paper, with the version and the weights that made this result."""
-        return export.methods_text(self.model, self.level)
+        return export.methods_text(self.posterior, self.level)
 
     def _level(self, level: float | None) -> float:
         return self.level if level is None else level
@@ -260,35 +275,47 @@ class Result:
             )
         return probability_brighter(self.posterior, index, regions[a], regions[b])
 
-    def _tiles(self, names: Sequence[str], level: float) -> Iterator[TileMaps]:
+    def _tiles(
+        self, names: Sequence[str], level: float, planes: list[Plane] | None
+    ) -> Iterator[TileMaps]:
         held = level == self.level and set(names) <= self._maps.keys()
         if not held or is_dask(self.image.pixels):
-            yield from ahead(self.posterior.maps(names, level))
+            yield from ahead(self.posterior.maps(names, level, planes))
             return
-        for plane in self.layout.planes():
-            for tile in self.posterior.tiles:
-                yield (
-                    plane,
-                    tile,
-                    {n: self.layout.read(self._maps[n], plane, *tile.slices) for n in names},
-                )
+        for plane, tile in self.posterior.plan.steps(planes, self.posterior.tiles):
+            maps = {n: self.layout.read(self._maps[n], plane, *tile.slices) for n in names}
+            yield plane, tile, maps
 
     def saving(
-        self, path: Path, maps: Sequence[str], level: float, overwrite: bool, parallel: bool = True
+        self,
+        path: Path,
+        maps: Sequence[str],
+        level: float,
+        overwrite: bool,
+        *,
+        parallel: bool = True,
+        planes: list[Plane] | None = None,
     ) -> Iterator[int]:
-        """The steps of `save`, each yielding its pixels. `parallel` lets dask's workers write."""
+        """The steps of `save`, each yielding its pixels.
+
+        `parallel` lets dask's workers write. `planes` limits the file to a block of planes.
+        """
         names = check_maps(maps)
         export.check_target(path, self.image.files)
         if path.exists() and not overwrite:
             raise FileExistsError(
                 f"{path} exists already. Choose another name, or pass overwrite=True."
             )
-        targets, record = {path: names}, export.provenance(self.model, level, self.image)
-        if parallel and is_dask(self.image.pixels) and path.suffix.lower() == ".zarr":
-            return export.write_in_parallel(self.image, self.posterior, level, targets, record)
-        return export.write_tiles(
-            self.image, self.posterior, self._tiles(names, level), targets, record
-        )
+        image, targets = self.image, {path: names}
+        record = export.provenance(self.posterior, level, image)
+        if parallel and not planes and is_dask(image.pixels) and path.suffix.lower() == ".zarr":
+            return export.write_in_parallel(image, self.posterior, level, targets, record)
+        tiles = self._tiles(names, level, planes)
+        if planes:
+            image = replace(image, pixels=np.broadcast_to(0, self.layout.holding(planes).shape))
+            tiles = ((relative(plane, planes[0]), tile, part) for plane, tile, part in tiles)
+            record["first_plane"] = " ".join(map(str, planes[0]))
+        return export.write_tiles(image, self.posterior, tiles, targets, record)
 
     def save(
         self, path: str | os.PathLike[str], maps: Sequence[str] = MAPS, *, overwrite: bool = False

@@ -1,0 +1,1 @@
+"""What raw pixels need before the network: a survey of the plane, padding, hot pixels."""

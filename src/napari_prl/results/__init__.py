@@ -1,0 +1,1 @@
+"""What `run` returns, and results as files: one at a time or in batches."""

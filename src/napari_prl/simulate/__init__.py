@@ -1,0 +1,1 @@
+"""Simulated specimens, motion and detectors, whose truth is known."""
