@@ -19,40 +19,39 @@ from napari_prl import read_images
 from napari_prl.learn.scores import coverage
 from napari_prl.simulate.specimens import specimen
 
-Plane = NDArray[np.float64]
+Pixels = NDArray[np.float64]
 COMMAND = (sys.executable, "-m", "napari_prl")
-HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 _FRAMES = {"fmd": 50, "w2s": 400}
 _TEST_SEED = 3  # training uses 1 and validation 2
 
 
-def read(path: Path) -> Plane:
+def read(path: Path) -> Pixels:
     return np.asarray(read_images(path)[0].pixels, float)
 
 
-def real_pairs(folder: Path, pattern: str = "*") -> Iterator[tuple[str, Plane, Plane]]:
+def real_pairs(folder: Path, pattern: str = "*") -> Iterator[tuple[str, Pixels, Pixels]]:
     for path in sorted((folder / "noisy").glob(pattern)):
         yield path.name, read(path), read(folder / "clean" / path.name)
 
 
-def fitted(noisy: Plane, reference: Plane) -> Plane:
+def fitted(noisy: Pixels, reference: Pixels) -> Pixels:
     """The reference at the noisy frame's gain and offset, by least squares on 8 x 8 means."""
     blocks = (block_reduce(plane, 8, np.mean).ravel() for plane in (reference, noisy))
     return np.polyval(np.polyfit(*blocks, 1), reference)
 
 
-def reference_variance(noisy: Plane, reference: Plane, folder: str) -> Plane:
+def reference_variance(noisy: Pixels, reference: Pixels, folder: str) -> Pixels:
     """The noise that is left in a fitted reference, which is a mean of frames like `noisy`."""
     return ndimage.uniform_filter((noisy - reference) ** 2, 9).clip(0) / _FRAMES[folder]
 
 
-def allowing(truth: Plane, mean: Plane, bounds: Sequence[Plane], variance: Plane) -> float:
+def allowing(truth: Pixels, mean: Pixels, bounds: Sequence[Pixels], variance: Pixels) -> float:
     """Coverage of a reference that has noise of its own, by intervals with that variance added."""
     down, up = (np.hypot(bound - mean, 1.96 * np.sqrt(variance)) for bound in bounds)
     return 100 * coverage(truth, mean - down, mean + up)
 
 
-def simulated(count: int, photons: float, side: int = 256) -> Iterator[tuple[Plane, Plane]]:
+def simulated(count: int, photons: float, side: int = 256) -> Iterator[tuple[Pixels, Pixels]]:
     """Counts and truth of unseen specimens, whose brightest parts have `photons`."""
     for index in range(count):
         rng = np.random.default_rng([_TEST_SEED, index])
@@ -82,7 +81,6 @@ pathlib.Path(sys.argv[1]).write_text(f"{time.perf_counter() - began} {peak}")
 def watch(*command: object, cwd: str | None = None) -> tuple[float, float]:
     """Run a command, on Linux or macOS. Returns its seconds and its peak memory in GB."""
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    environment.pop(HUGE_PAGES, None)  # importing napari_prl set it; each process has its own say
     with tempfile.NamedTemporaryFile("r") as report:
         words = [sys.executable, "-c", _WATCHER, report.name, *map(str, command)]
         done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)

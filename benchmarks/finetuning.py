@@ -11,7 +11,7 @@ import typer
 from skimage.measure import block_reduce
 
 from benchmarks.common import (
-    Plane,
+    Pixels,
     allowing,
     fitted,
     real_pairs,
@@ -23,15 +23,15 @@ from benchmarks.common import (
 from napari_prl import Model, finetune, load_model, run
 from napari_prl.learn.scores import coverage, psnr
 
-Pairs = Sequence[tuple[Plane, Plane]]
+Pairs = Sequence[tuple[Pixels, Pixels]]
 _COLUMNS = ["dB", "squared error", "as it is", "pixel coverage", "9 x 9 coverage"]
 
 
-def _errors(mean: Plane, truth: Plane) -> list[float]:
+def _errors(mean: Pixels, truth: Pixels) -> list[float]:
     return [psnr(mean, truth, np.ptp(truth)), np.mean((mean - truth) ** 2)]
 
 
-def _scores(model: Model, pairs: Pairs, noise: Sequence[Plane] | None = None) -> Plane:
+def _scores(model: Model, pairs: Pairs, noise: Sequence[Pixels] | None = None) -> Pixels:
     """`noise` is each reference's own variance."""
     rows = []
     for index, (noisy, truth) in enumerate(pairs):
@@ -45,7 +45,7 @@ def _scores(model: Model, pairs: Pairs, noise: Sequence[Plane] | None = None) ->
             block_reduce(plane, 9, np.mean)[: 2 * count : 2, : 2 * count : 2].ravel()
             for plane in (truth, variance / 81)
         )
-        centres, *ends = table[["mean", "lower", "upper"]].to_numpy().T
+        centres, *ends = table[["denoised", "denoised_lower", "denoised_upper"]].to_numpy().T
         coverages = [
             100 * coverage(truth, result.lower, result.upper),
             allowing(truth, result.mean, (result.lower, result.upper), variance),
@@ -71,7 +71,7 @@ def _rippled(pairs: Pairs, rng: np.random.Generator) -> Pairs:
     return rippled
 
 
-def _care(peers: Path, training: Pairs, test: Pairs, seconds: float) -> Plane:
+def _care(peers: Path, training: Pairs, test: Pairs, seconds: float) -> Pixels:
     """CARE gets references at the noisy frames' gain, which it could not fit itself."""
     with tempfile.TemporaryDirectory() as name:
         noisy, clean = zip(*((x, fitted(x, y)) for x, y in training), strict=True)

@@ -9,7 +9,7 @@ import typer
 from scipy import ndimage
 from skimage.measure import block_reduce, profile_line
 
-from benchmarks.common import Plane, show, simulated
+from benchmarks.common import Pixels, show, simulated
 from napari_prl import Model, Result, load_model, run
 from napari_prl.measure.peaks import peak_shape
 
@@ -19,7 +19,7 @@ Hits = Iterator[
 _LENGTH = 100
 
 
-def _bands(result: Result, truth: Plane, rng: np.random.Generator) -> Hits:
+def _bands(result: Result, truth: Pixels, rng: np.random.Generator) -> Hits:
     for width in (1, 5, 15):
         for _ in range(6):
             angle, centre = rng.uniform(0, np.pi), rng.uniform(62, len(truth) - 62, 2)
@@ -38,13 +38,13 @@ def _bands(result: Result, truth: Plane, rng: np.random.Generator) -> Hits:
             yield f"simultaneous, width {width}", np.all((lower <= true) & (true <= upper)), np.nan
 
 
-def _along(plane: Plane, line: Plane, width: int) -> tuple[Plane, Plane]:
+def _along(plane: Pixels, line: Pixels, width: int) -> tuple[Pixels, Pixels]:
     # Shortened by a hair, so that rounding cannot add a point.
     values = profile_line(plane, line[0], line[1] + 1e-9 * (line[0] - line[1]), width, order=1)
     return np.linspace(0, _LENGTH, len(values)), values
 
 
-def _regions(result: Result, truth: Plane) -> Hits:
+def _regions(result: Result, truth: Pixels) -> Hits:
     for side in (3, 9, 15, 31):
         count = len(truth) // side
         step = max(1, count // 12)
@@ -56,10 +56,10 @@ def _regions(result: Result, truth: Plane) -> Hits:
             block_reduce(p, side, np.mean)[:count:step, :count:step].ravel()
             for p in (truth, result.variance)
         )
-        independent = abs(true - table["mean"]) <= 1.96 * np.sqrt(variance) / side
+        independent = abs(true - table["denoised"]) <= 1.96 * np.sqrt(variance) / side
         yield (
             f"region {side} x {side}",
-            np.mean((table["lower"] <= true) & (true <= table["upper"])),
+            np.mean((table["denoised_lower"] <= true) & (true <= table["denoised_upper"])),
             independent.mean(),
         )
 

@@ -9,7 +9,7 @@ import typer
 from scipy import ndimage
 
 from benchmarks.common import (
-    Plane,
+    Pixels,
     allowing,
     fitted,
     real_pairs,
@@ -21,12 +21,12 @@ from napari_prl import Model, Result, load_model, run
 from napari_prl.learn.scores import psnr
 
 
-def _inside(result: Result, truth: Plane, level: float = 0.95) -> Plane:
+def _inside(result: Result, truth: Pixels, level: float = 0.95) -> Pixels:
     lower, upper = result.interval(level)
     return 100.0 * ((lower <= truth) & (truth <= upper))
 
 
-def _by_decile(inside: Plane, brightness: Plane) -> list[float]:
+def _by_decile(inside: Pixels, brightness: Pixels) -> list[float]:
     order = np.argsort(brightness, None, kind="stable")
     return [part.mean() for part in np.array_split(inside.ravel()[order], 10)]
 
@@ -67,7 +67,7 @@ def levels(model: Model) -> None:
     show("95% coverage by decile of brightness", pd.DataFrame(deciles).T, 1)
 
 
-def _spots(rng: np.random.Generator, count: int, side: int = 512) -> Plane:
+def _spots(rng: np.random.Generator, count: int, side: int = 512) -> Pixels:
     """Gaussian spots of SD 1.5 pixels and height 1."""
     centres = np.zeros((side, side))
     centres[tuple(rng.integers(6, side - 6, (2, count)))] = 2 * np.pi * 1.5**2

@@ -12,7 +12,7 @@ import torch
 import typer
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.common import COMMAND, HUGE_PAGES, counts, seconds, show, watch
+from benchmarks.common import COMMAND, counts, seconds, show, watch
 from napari_prl import load_model
 
 SHAPES = [(256, 256), (512, 512), (733, 1021), (500, 64, 64), (2048, 2048)]
@@ -51,7 +51,6 @@ def speed(
     contenders = {name: [sys.executable] for name in ("run", "widget", "widget_again", "paper")}
     if peers:
         contenders |= {name: [str(peers.absolute())] for name in ("careamics", "bm3d")}
-        contenders["careamics + huge pages"] = ["env", f"{HUGE_PAGES}=1", *contenders["careamics"]]
     with tempfile.TemporaryDirectory() as name:
         files = [Path(name, " x ".join(map(str, shape)) + ".tif") for shape in SHAPES]
         for file, shape in zip(files, SHAPES, strict=True):
@@ -62,7 +61,7 @@ def speed(
                 *python,
                 "-m",
                 "benchmarks.contender",
-                contender.split()[0],
+                contender,
                 patience,
                 report,
             )

@@ -9,7 +9,7 @@ import torch
 import typer
 from matplotlib.figure import Figure
 
-from benchmarks.common import Plane, read, show
+from benchmarks.common import Pixels, read, show
 from napari_prl import Model, load_model, run
 from napari_prl.learn.scores import coverage, psnr, ssim
 from napari_prl.model.paper import PaperPRL
@@ -18,7 +18,7 @@ from training.levels import LEVELS, Level
 _SAMPLES = 200
 
 
-def _draw(model: Model, level: Level, noisy: Plane, truth: Plane, path: Path) -> None:
+def _draw(model: Model, level: Level, noisy: Pixels, truth: Pixels, path: Path) -> None:
     """Panels; row slices with 0.95 bands; histograms of the samples' PSNR and SSIM."""
     result = run(noisy, model)
     figure = Figure((13, 9), layout="constrained")

@@ -60,4 +60,4 @@ class Photographs:
     def __call__(self, rng: np.random.Generator) -> Batch:
         pairs = [self._level.observe(self._shelf.patch(rng).image, rng) for _ in range(self._batch)]
         noisy, clean = torch.from_numpy(np.stack(pairs, 1))
-        return Batch(noisy, clean, clean)
+        return Batch(noisy, clean)

@@ -1,18 +1,19 @@
 """Train the `paper` generator at one noise level, by the published recipe."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import typer
 
 from napari_prl.inference.device import choose_device
-from napari_prl.learn.loop import Recipe, Scores, Trainer
+from napari_prl.learn.loop import Recipe, Trainer, Validated
 from napari_prl.model.file import Model
 from napari_prl.model.generator import Generator
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from training.levels import Level, Photographs
 from training.stage import checkpoint_beside, held_out, run_stage, validate
+from training.warm_start import Regression, pass_through
 
 
 def train_paper(
@@ -22,6 +23,9 @@ def train_paper(
     steps: int = 279_300,
     seconds: Annotated[float | None, typer.Option(help="Fits the schedule into this time.")] = None,
     batch: int = 128,
+    warm_steps: Annotated[
+        int, typer.Option(help="First train D alone by regression, and use Muon. Not as published.")
+    ] = 0,
     samples: int = 1000,
     seed: int = 0,
     mixed: Annotated[bool, typer.Option(help="bfloat16; slow on CPUs that lack it.")] = True,
@@ -33,22 +37,31 @@ def train_paper(
     shift = 0.5 * (noise.kind == "poisson")
     network = PaperPRL(PaperArchitecture(scale=noise.top, shift=shift, samples=samples))
     fitting, checking = held_out(Photographs(data, "validation", noise, 64, 48), 2, place)
+    batches, records = Photographs(data, "train", noise, 40, batch), []
+    details = {"level": level, "batch": batch, "data": "Train400"}
 
-    def squared_error(network: Generator) -> Scores:
+    def squared_error(network: Generator) -> Validated:
         error = (network(fitting.noisy).mean - fitting.clean).square().mean() / noise.top**2
         return {"loss": float(error), "psnr": float(-10 * error.log10())}
 
-    recipe = Recipe(
-        steps=steps, seconds=seconds, seed=seed, rate=1e-3, schedule="paper", clip=100, mixed=mixed
-    )
-    batches = Photographs(data, "train", noise, 40, batch)
+    schedule: dict[str, Any] = {"rate": 1e-3, "schedule": "paper"}
+    if warm_steps:
+        warm = Regression(network.architecture)
+        recipe = Recipe(steps=warm_steps, seed=seed + 1, rate=1e-3, muon_rate=1e-2, mixed=mixed)
+        kept = checkpoint_beside(output.with_stem(f"{output.stem}-warm"))
+        trainer = Trainer(warm, batches, lambda _: warm.score(fitting), recipe, place, kept)
+        records.append(run_stage("regression", trainer, **details))
+        network.load_state_dict(warm.state_dict())
+        pass_through(network)
+        schedule = {"rate": 5e-5, "muon_rate": 1e-3}
+    recipe = Recipe(steps=steps, seconds=seconds, seed=seed, clip=100, mixed=mixed, **schedule)
     trainer = Trainer(network, batches, squared_error, recipe, place, checkpoint_beside(output))
-    record = run_stage("paper", trainer, level=level, batch=batch, data="Train400")
+    records.append(run_stage("paper", trainer, **details))
     network.calibrate(fitting)
     with torch.no_grad():
-        record["calibrated"] = validate(network, [checking])
-    print(record)
-    Model(network, f"paper {level}", [record]).save(output, overwrite=True)
+        records[-1]["calibrated"] = validate(network, [checking])
+    print(records)
+    Model(network, f"paper {level}", records).save(output, overwrite=True)
 
 
 if __name__ == "__main__":

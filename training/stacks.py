@@ -70,7 +70,7 @@ class StackMixture:
         together = Neighbours.batch(neighbours, (self._side, self._side))
         if together is not None:  # one shape for every batch, so that it is compiled once
             together = Neighbours(together.means, together.counts.expand_as(together.means).clone())
-        return Batch(torch.stack(noisy), torch.stack(clean), torch.stack(clean), together)
+        return Batch(torch.stack(noisy), torch.stack(clean), together)
 
     def _patches(self, rng: np.random.Generator, kind: str) -> list[Patch]:
         while True:

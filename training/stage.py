@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import stats
 
-from napari_prl.learn.loop import Batches, Scores, Trainer
+from napari_prl.learn.loop import Batches, Trainer, Validated
 from napari_prl.model import losses
 from napari_prl.model.generator import Batch, Generator
 
@@ -19,7 +19,7 @@ def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
     return [batch.to(device) for batch in drawn]
 
 
-def validate(network: Generator, batches: list[Batch]) -> Scores:
+def validate(network: Generator, batches: list[Batch]) -> Validated:
     """The posterior's loss, the gain over the input in dB, and the coverage at 95%."""
     rng, rows = torch.Generator().manual_seed(0), []
     for batch in batches:

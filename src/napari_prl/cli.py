@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait inside the commands, so that --help answers at once."""
 
+import math
+import re
 import sys
 import time
 from contextlib import ExitStack
@@ -27,6 +29,16 @@ ContextOption = Annotated[
         "letter or number."
     ),
 ]
+Inputs = Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")]
+LevelOption = Annotated[float, typer.Option(help="The level of the intervals.")]
+AxesOption = Annotated[
+    str | None, typer.Option(help="A letter for each axis, such as TCYX, in place of the file's.")
+]
+Micrometres = Annotated[float | None, typer.Option(help="In micrometres, in place of the file's.")]
+Seconds = Annotated[float | None, typer.Option(help="In seconds, in place of the file's.")]
+StackOption = Annotated[
+    bool, typer.Option("--stack", help="Take each folder's numbered files as one stack.")
+]
 Noisy = Annotated[Path, typer.Argument(help="A noisy image, or a folder of them.")]
 Clean = Annotated[
     Path | None,
@@ -37,6 +49,12 @@ Clean = Annotated[
 class Format(StrEnum):
     tiff = "tiff"
     zarr = "zarr"
+    imagej = "imagej"
+
+
+class PixelType(StrEnum):
+    float32 = "float32"
+    source = "source"
 
 
 def _context(text: str) -> int | str | None:
@@ -63,7 +81,7 @@ def demo() -> None:
     try:
         import napari
 
-        from napari_prl.widgets.demo import open_demo
+        from napari_prl.widgets.contributions.demo import open_demo
     except ImportError as error:
         raise ImportError(
             f'The demo needs napari and Qt ({error}). Run: pip install "napari[pyqt6]"'
@@ -74,19 +92,27 @@ def demo() -> None:
 
 @app.command()
 def denoise(
-    paths: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
+    paths: Inputs,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
     maps: Annotated[
         str, typer.Option(help="Any of mean, variance, lower, upper, sd, width, noise.")
     ] = "mean,variance,lower,upper",
-    level: Annotated[float, typer.Option(help="The credible level of the bounds.")] = 0.95,
+    level: LevelOption = 0.95,
     context: ContextOption = "auto",
     model: ModelOption = "default",
     device: DeviceOption = "auto",
     format: Annotated[
         Format | None,
-        typer.Option(help="OME-TIFF or OME-Zarr. By default tiff, or zarr with --scheduler."),
+        typer.Option(help="OME-TIFF (the default), OME-Zarr (with --scheduler) or a hyperstack."),
     ] = None,
+    dtype: Annotated[
+        PixelType, typer.Option(help="source rounds the mean and the bounds to the input's type.")
+    ] = PixelType.float32,
+    axes: AxesOption = None,
+    pixel_size: Micrometres = None,
+    z_step: Micrometres = None,
+    time_step: Seconds = None,
+    stack: StackOption = False,
     tile: Annotated[int | None, typer.Option(help="A tile's side; memory follows it.")] = None,
     scheduler: Annotated[
         str | None, typer.Option(help="A dask scheduler's address, such as tcp://host:8786.")
@@ -97,11 +123,13 @@ def denoise(
 ) -> None:
     """Denoise files, writing NAME_mean.ome.tif and so on. Run it again to resume."""
     from napari_prl.inference.engine import Engine
+    from napari_prl.io.sources import Overrides
     from napari_prl.progress import drain
     from napari_prl.results.batch import Batch
+    from napari_prl.results.targets import in_words
 
     began = time.perf_counter()
-    if scheduler and format is Format.tiff:
+    if scheduler and format not in (None, Format.zarr):
         raise ValueError("Workers cannot share a TIFF file. Use --format zarr with --scheduler.")
     batch = Batch(
         paths,
@@ -110,21 +138,129 @@ def denoise(
         level=level,
         context=_context(context),
         maps=maps.replace(",", " ").split(),
-        format="zarr" if scheduler or format is Format.zarr else "tiff",
+        format=format.value if format else "zarr" if scheduler else "tiff",
+        dtype=dtype.value,
+        overrides=Overrides(axes, pixel_size, z_step, time_step),
+        stack=stack,
         overwrite=overwrite,
     )
-    with ExitStack() as stack:
+    at_most = "at most " * (bool(scheduler) or format is Format.zarr)
+    print(f"The results will take {at_most}{in_words(batch.size)}.", file=sys.stderr, flush=True)
+    with ExitStack() as opened:
         client = None
         if scheduler:
             from dask.distributed import Client  # names its install command if it is missing
 
-            client = stack.enter_context(Client(scheduler))
+            client = opened.enter_context(Client(scheduler))
         try:
             drain(batch.run(client), batch.pixels, "Denoising", True)
         finally:
             print(batch.summary)
     print(f"Results are in {output} ({time.perf_counter() - began:.1f} s).")
     raise typer.Exit(1 if batch.summary.failed else 0)
+
+
+@app.command()
+def check(
+    paths: Inputs,
+    model: ModelOption = "default",
+    context: ContextOption = "auto",
+    device: DeviceOption = "auto",
+    axes: AxesOption = None,
+    stack: StackOption = False,
+) -> None:
+    """Say whether the photons agree with each image's denoising. It needs no clean image."""
+    from napari_prl.inference.engine import Engine
+    from napari_prl.io.sources import Overrides, close_files
+    from napari_prl.results.inputs import USERS_ERRORS, Summary, open_inputs
+    from napari_prl.results.result import Result
+
+    engine, along, summary = Engine(model, device), _context(context), Summary("checked")
+    agreed = True
+    for one in open_inputs(paths, Overrides(axes), summary, stack):
+        for image in one.images:
+            try:
+                found = Result(image, engine, 0.95, along).check()
+                gains = ", ".join("unknown" if math.isnan(g) else f"{g:.3g}" for g in found.gains)
+            except USERS_ERRORS as error:
+                summary.fail(one.path, error)
+                continue
+            finally:
+                close_files(image)
+            name = one.place if len(one.images) == 1 else one.place.with_name(image.name)
+            verdict = f"{name}: {'ok' if found.ok else 'not ok'} (gain {gains})"
+            print(verdict, *found.findings, sep="\n  ", flush=True)
+            summary.written.append(image.name)
+            agreed &= found.ok
+    print(summary)
+    raise typer.Exit(0 if agreed and not summary.failed else 1)
+
+
+def _name_or_number(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+@app.command()
+def measure(
+    paths: Inputs,
+    labels: Annotated[
+        Path,
+        typer.Option(
+            help="A label image, a .roi or a RoiSet.zip; or a folder of them, named as the images."
+        ),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The new .csv file.")],
+    background: Annotated[
+        str | None, typer.Option(help="The label or name of a region to subtract.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The resting frames for dF/F: 0:10 is the first ten.")
+    ] = None,
+    ratio: Annotated[
+        tuple[str, str] | None, typer.Option(help="Two channels to divide, by name or number.")
+    ] = None,
+    denoised: Annotated[
+        bool, typer.Option("--denoised", help="Add the posterior's figures, which is far slower.")
+    ] = False,
+    level: LevelOption = 0.95,
+    model: ModelOption = "default",
+    context: ContextOption = "auto",
+    device: DeviceOption = "auto",
+    axes: AxesOption = None,
+    pixel_size: Micrometres = None,
+    z_step: Micrometres = None,
+    time_step: Seconds = None,
+    stack: StackOption = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier table.")
+    ] = False,
+) -> None:
+    """Measure regions in every channel and frame, with intervals, into one table."""
+    from napari_prl.inference.engine import Engine
+    from napari_prl.inference.patch import check_level
+    from napari_prl.io.sources import Overrides
+    from napari_prl.results.inputs import Summary
+    from napari_prl.results.tabulation import Tabulation, check_table_path, write_table
+
+    if baseline is not None and (ratio or not re.fullmatch(r"\d*:\d*", baseline)):
+        raise typer.BadParameter("--baseline takes frames such as 0:10, and not with --ratio.")
+    check_table_path(output, overwrite)
+    tabulation = Tabulation(
+        Engine(model, device),
+        check_level(level),
+        _context(context),
+        None if background is None else _name_or_number(background),
+        None if baseline is None else slice(*(int(n) if n else None for n in baseline.split(":"))),
+        None if ratio is None else (_name_or_number(ratio[0]), _name_or_number(ratio[1])),
+        denoised,
+    )
+    summary, overrides = Summary("measured"), Overrides(axes, pixel_size, z_step, time_step)
+    tables = list(tabulation.run(paths, labels, overrides, stack, summary))
+    print(summary)
+    if tables:
+        write_table(tables, output, overwrite)
+        print(f"Saved {output}.")
+    raise typer.Exit(1 if summary.failed else 0)
 
 
 @app.command()
@@ -135,6 +271,8 @@ def finetune(
     seconds: Annotated[float | None, typer.Option(help="The time budget; 120 by default.")] = None,
     steps: Annotated[int | None, typer.Option(help="A budget of steps instead.")] = None,
     model: ModelOption = "default",
+    context: ContextOption = "auto",
+    axes: AxesOption = None,
     device: DeviceOption = "auto",
     seed: int = 0,
     overwrite: Annotated[
@@ -149,7 +287,7 @@ def finetune(
         raise ValueError(f"The output is {output}; expected a name that ends in .safetensors.")
     if output.is_dir() or (output.exists() and not overwrite):
         raise FileExistsError(f"{output} exists already. Choose another name, or pass --overwrite.")
-    pairs = find_pairs(noisy, clean)
+    pairs = find_pairs(noisy, clean, axes)
     print(pairs, end="\n\n", flush=True)
     tuned = api.finetune(
         pairs,
@@ -158,6 +296,7 @@ def finetune(
         steps=steps,
         model=model,
         name=output.stem,
+        context=_context(context),
         device=device,
         seed=seed,
         checkpoint=output,
@@ -171,6 +310,8 @@ def evaluate(
     noisy: Noisy,
     clean: Clean = None,
     model: ModelOption = "default",
+    context: ContextOption = "auto",
+    axes: AxesOption = None,
     device: DeviceOption = "auto",
     plot: Annotated[
         Path | None,
@@ -183,9 +324,9 @@ def evaluate(
 
     if plot and plot.exists():
         raise FileExistsError(f"{plot} exists already. Choose another name.")
-    pairs = find_pairs(noisy, clean)
+    pairs = find_pairs(noisy, clean, axes)
     print(pairs, end="\n\n", flush=True)
-    report = api.evaluate(pairs, model=model, device=device)
+    report = api.evaluate(pairs, model=model, context=_context(context), device=device)
     print(report)
     if plot:
         print(f"Saved {report.plot(plot)}.")

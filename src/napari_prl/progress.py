@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from datetime import timedelta
 
 Progress = bool | Callable[[float, float], object] | None
@@ -27,6 +27,15 @@ def _log_lines(label: str) -> Callable[[float, float], None]:
             )
 
     return show
+
+
+def finish[T](work: Generator[object, None, T]) -> T:
+    """Run work to its end in silence, and give what it returns."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
 
 
 def drain(amounts: Iterable[float], total: float, label: str, progress: Progress) -> None:

@@ -163,7 +163,9 @@ class Counted:
 def test_a_sweep_reads_each_plane_once_and_adds_twice_for_each(rng, monkeypatch, tmp_path, tile):
     source, additions, plus = Counted(rng.poisson(5, (40, 2, 16, 32))), [], Total.plus
     monkeypatch.setattr(Total, "plus", lambda *totals: additions.append(1) or plus(*totals))
+    monkeypatch.setattr("napari_prl.api._EAGER_PIXELS", 0)
     result = run(source, axes="TCYX", tile=tile)
+    result.save(tmp_path / "out.ome.tif")
     assert list(source.reads.values()) == [1] * 80
     assert len(additions) <= 2.2 * result.posterior.plan.tile_count
 

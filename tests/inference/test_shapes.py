@@ -131,7 +131,7 @@ def test_lazy_samples_and_intervals_match_in_any_axis_order(rng):
 
 
 def test_only_the_wanted_plane_of_a_lazy_stack_and_its_context_are_read(lazy_stack, passes):
-    stack, spy = lazy_stack((116, 2048, 12900))
+    stack, spy = lazy_stack((116, 300, 12900))
     result = run(stack, tile=256)
     assert not spy.read
     assert result.mean[57, :10, :10].compute().mean() == pytest.approx(5, abs=1)

@@ -234,8 +234,6 @@ def test_cuda_on_a_cpu_build_says_how_to_get_it(monkeypatch):
 
 
 def test_changing_the_input_later_changes_no_result(noisy):
-    result = run(noisy)
+    result, level = run(noisy), noisy.mean()
     noisy[:] = 0
-    assert result.regions(np.ones(noisy.shape, int))["mean"][0] == pytest.approx(
-        result.mean.mean(), rel=1e-4
-    )
+    assert result.regions(np.ones(noisy.shape, int))["mean"][0] == pytest.approx(level)

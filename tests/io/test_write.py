@@ -13,6 +13,7 @@ import napari_prl
 from napari_prl import read_images, run
 from napari_prl.io import write_tiff
 from napari_prl.io.image import Image
+from napari_prl.results.targets import Target
 
 STEPS = {"T": 2.5, "Y": 0.2, "X": 0.1}
 NAMES = ('<b>"µ" & x</b>', "=1+1")
@@ -61,7 +62,7 @@ def test_ome_zarr_is_right_when_decoded_by_hand(result, tmp_path):
         {"type": "scale", "scale": [2.5, 1, 0.2, 0.1]}
     ]
     chunk = np.frombuffer(Blosc().decode((path / "0/2/1/0/0").read_bytes()), header["dtype"])
-    np.testing.assert_array_equal(chunk.reshape(32, 32), result.upper[1, 2, :32, :32])
+    np.testing.assert_array_equal(chunk.reshape(40, 56), result.upper[1, 2])
 
 
 @pytest.mark.parametrize("suffix", [".ome.tif", ".ome.zarr"])
@@ -125,7 +126,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(result, tmp_pat
     path = result.save(tmp_path / f"out{suffix}", ["mean"])
     with pytest.raises(FileExistsError, match="overwrite=True"):
         result.save(path)
-    steps = result.saving(path, ["lower"], 0.9, overwrite=True)
+    steps = result.saving(Target.of(path, ["lower"], result.image, None, "float32"), 0.9, True)
     next(steps)
     with pytest.raises(OSError, match="No space"):
         steps.throw(OSError("No space left on device"))

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import subprocess
 import sys
@@ -5,13 +6,15 @@ import sys
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 from typer.testing import CliRunner
 
 import napari_prl
 from napari_prl.cli import app
-from napari_prl.inference.engine import Engine
 from napari_prl.learn import finetuning
 from napari_prl.learn.pairs import find_pairs
+from napari_prl.learn.planes import aligned_planes
+from napari_prl.learn.split import prepare
 from napari_prl.simulate.specimens import specimen
 
 
@@ -41,9 +44,15 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_p
     assert reopened.report == report
     assert reopened.provenance[-1]["steps"] == 150
     unseen = np.array([1 + 20 * specimen(np.random.default_rng([5, i]), 128) for i in range(16)])
-    result = napari_prl.run([rippled(one, rng) for one in unseen], model=reopened)
+    result = napari_prl.run([rippled(one, rng) for one in unseen], model=reopened, context=None)
     assert 0.9 < np.mean((result.lower <= unseen) & (unseen <= result.upper)) < 0.985
     assert "the fine-tuned model" in result.methods()
+    movie = np.array([rippled(unseen[0], rng) for _ in range(15)])
+    errors = [
+        np.std(napari_prl.run(movie, reopened, context=context).mean[7] - unseen[0])
+        for context in ("auto", None)
+    ]
+    assert errors[0] < 0.75 * errors[1]  # tuned on single planes, it still uses context
     assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
 
 
@@ -56,7 +65,7 @@ def test_harmful_steps_are_not_kept(noisy, truth, monkeypatch):
 
 def test_harm_that_gets_past_validation_hands_back_the_start(noisy, truth, monkeypatch):
     monkeypatch.setattr(finetuning, "_RATE", 0.01)
-    monkeypatch.setattr(finetuning.FineTuning, "_choose_weights", lambda *_: None)
+    monkeypatch.setattr(finetuning, "_choose_weights", lambda *_: None)
     model = napari_prl.finetune(noisy, truth, steps=4)
     assert not model.report.improved
     assert "the model 'default'" in napari_prl.run(noisy, model).methods()
@@ -65,13 +74,13 @@ def test_harm_that_gets_past_validation_hands_back_the_start(noisy, truth, monke
 
 
 def test_one_image_is_split_into_areas_that_do_not_overlap(noisy, truth):
-    tuning = finetuning.FineTuning(find_pairs(noisy, truth), Engine())
-    list(tuning.prepare())
-    parts = [*tuning._training, *tuning._choosing, *tuning._testing]
-    assert sum(part.layers[0].size for part in parts) == noisy.size
-    assert not any(
-        np.shares_memory(a.layers, b.layers) for a, b in itertools.combinations(parts, 2)
-    )
+    def prepared():
+        yield (yield from prepare(find_pairs(noisy, truth), None, 0))
+
+    *_, split = prepared()
+    parts = [example.noisy for example in (*split.training, *split.choosing, *split.testing)]
+    assert sum(part.size for part in parts) == noisy.size
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(parts, 2))
 
 
 def test_a_crashed_run_carries_on(noisy, truth, tmp_path):
@@ -97,6 +106,50 @@ def test_evaluate_reports_the_coverage_of_the_truth_from_a_noisy_reference(truth
     actual = np.mean((result.lower <= truth) & (truth <= result.upper))
     assert report.coverage == pytest.approx(actual, abs=0.02)
     assert report.after.reference_coverage < actual - 0.1
+
+
+def test_evaluate_is_not_flattered_by_a_model_that_erases_texture(rng):
+    truth = 100 * ndimage.gaussian_filter(rng.poisson(0.3, (160, 160)) / 0.3, 1.0)
+    smoothing = copy.deepcopy(napari_prl.load_model().network)
+    smoothing.residual.weight.data *= 8  # takes out far more than the noise
+    harmful, noisy = napari_prl.Model(smoothing, "harmful"), rng.poisson(truth)
+    result, report = napari_prl.run(noisy, harmful), napari_prl.evaluate(noisy, truth, harmful)
+    actual = np.mean((result.lower <= truth) & (truth <= result.upper))
+    assert actual < 0.6
+    assert report.coverage == pytest.approx(actual, abs=0.03)
+    assert str(report).startswith("Do not use this model: it harmed 1 of 1")
+    assert "closer to their references" in napari_prl.evaluate(noisy, truth).verdict
+
+
+def test_stacks_are_scored_with_their_context_unless_the_reference_holds_it(truth, rng):
+    light = np.stack([truth[:128, :128]] * 7)
+    frames, references = rng.poisson(light), rng.poisson(100 * light)
+    report, alone = (napari_prl.evaluate(frames, references, context=c) for c in ("auto", None))
+    assert [pair.context for pair in report.pairs] == [6] * 7
+    assert report.psnr > alone.psnr + 2
+    for shared in (frames.mean(0), ndimage.uniform_filter1d(frames.astype(float), 5, 0)):
+        pairs = napari_prl.evaluate(frames, shared).pairs
+        assert [(pair.context, pair.shared_frames) for pair in pairs] == [(0, True)] * 7
+
+
+def test_repeated_frames_keep_the_reference_apart_from_the_context(truth, rng):
+    frames = rng.poisson(truth[:96, :96], (20, 96, 96))
+    pairs = [pair for _, pair in aligned_planes(find_pairs(frames), [], "auto")]
+    assert [len(pair.before) + len(pair.after) for pair in pairs] == [2, *[4] * 6, 2]
+    outside = np.corrcoef(pairs[0].clean.ravel(), frames[3:].mean(0).ravel())[0, 1]
+    assert outside == pytest.approx(1, abs=1e-6)
+    assert napari_prl.finetune(frames, steps=3).report.pairs[1].context == 4
+
+
+def test_a_specimen_that_wobbles_is_refused_as_repeated_frames(truth, rng):
+    def wobbled():
+        flow = ndimage.gaussian_filter(rng.normal(size=(2, *truth.shape)), (0, 20, 20))
+        return ndimage.map_coordinates(
+            truth, np.indices(truth.shape) + flow / flow.std(), mode="reflect"
+        )
+
+    with pytest.raises(ValueError, match="moves or changes between frames"):
+        napari_prl.finetune(rng.poisson([wobbled().clip(0) for _ in range(8)]), steps=2)
 
 
 def test_evaluate_agrees_with_scikit_image(noisy, truth):

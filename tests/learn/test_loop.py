@@ -10,7 +10,7 @@ from napari_prl.model.generator import Batch
 
 def batches(rng):
     clean = torch.tensor(rng.uniform(2, 9, (4, 1, 1)), dtype=torch.float32).expand(4, 32, 32)
-    return Batch(torch.tensor(rng.poisson(clean), dtype=torch.float32), clean, clean)
+    return Batch(torch.tensor(rng.poisson(clean), dtype=torch.float32), clean)
 
 
 def trainer(checkpoint=None, losses=None, **recipe):

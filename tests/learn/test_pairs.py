@@ -5,7 +5,7 @@ import tifffile
 from scipy import ndimage
 
 import napari_prl
-from napari_prl.learn.matching import match_folders
+from napari_prl.learn.file_pairs import match_folders
 from napari_prl.learn.pairs import find_pairs
 from napari_prl.learn.planes import aligned_planes
 from napari_prl.simulate.specimens import specimen

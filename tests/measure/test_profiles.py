@@ -87,7 +87,7 @@ def test_bad_lines_say_why(result, points, options, cause):
 def test_distance_is_physical_and_a_stack_needs_a_plane(noisy, tmp_path):
     metadata = {"axes": "TYX", "PhysicalSizeY": 2.0, "PhysicalSizeX": 0.5}
     tifffile.imwrite(tmp_path / "a.ome.tif", np.stack([noisy, 3 * noisy]), metadata=metadata)
-    result, line = run(tmp_path / "a.ome.tif"), [(10, 10), (25, 90)]
+    result, line = run(tmp_path / "a.ome.tif", context=None), [(10, 10), (25, 90)]
     with pytest.raises(ValueError, match=r"plane=\(0,\)"):
         result.profile(line)
     first, second = result.profile(line, plane=0), result.profile(line, plane=1)

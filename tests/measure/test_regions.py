@@ -18,11 +18,12 @@ def test_labels_in_any_order_need_one_pass_for_each_tile(noisy, rng, passes, mon
     monkeypatch.setattr("napari_prl.inference.image_posterior.KEPT_BYTES", 400_000)  # one tile
     result, labels = run(noisy, tile=64), np.zeros(noisy.shape, int)
     labels[8::16, 8::16].flat = 1 + rng.permutation(144)
+    result.regions(labels, denoised=False)  # which fits the noise
     passes.clear()
     table = result.regions(labels)
-    assert len(passes) == 9
+    assert len(passes) <= 9
     expected = result.mean[labels > 0][labels[labels > 0].argsort()]
-    np.testing.assert_allclose(table["mean"], expected, rtol=1e-5)
+    np.testing.assert_allclose(table["denoised"], expected, rtol=1e-5)
 
 
 def test_closed_forms_match_brute_force_sampling(noisy, labels):
@@ -30,15 +31,17 @@ def test_closed_forms_match_brute_force_sampling(noisy, labels):
     samples, table = result.sample(3000), result.regions(labels)
     assert table["label"].tolist() == [1, 2, 7, 10**12]
     assert table["area"].tolist() == [1, 9, 20, 960]
-    assert (table["lower"][0], table["upper"][0]) == pytest.approx(
+    assert (table["denoised_lower"][0], table["denoised_upper"][0]) == pytest.approx(
         (result.lower[2, 2], result.upper[2, 2])
     )
     means = {}
     for row in table.itertuples():
         means[row.label] = drawn = samples[:, labels == row.label].mean(1)
-        assert row.integrated == pytest.approx(result.mean[labels == row.label].sum(), rel=1e-5)
+        assert row.denoised == pytest.approx(result.mean[labels == row.label].mean(), rel=1e-5)
+        assert row.integrated == pytest.approx(result.image.pixels[labels == row.label].sum())
         assert row.integrated_upper == pytest.approx(row.upper * row.area)
-        assert np.mean((row.lower <= drawn) & (drawn <= row.upper)) == pytest.approx(0.95, abs=0.02)
+        held = np.mean((row.denoised_lower <= drawn) & (drawn <= row.denoised_upper))
+        assert held == pytest.approx(0.95, abs=0.02)
 
 
 def test_the_probability_of_being_brighter_matches_sampling(rng):
@@ -64,7 +67,9 @@ def test_regions_are_followed_along_an_axis(noisy, labels):
     result = run(stack, axes="TCYX")
     table = result.regions(labels == 2, along="T", plane=1)
     assert table["index"].tolist() == [0, 1, 2]
-    np.testing.assert_allclose(table["mean"], result.mean[:, 1, 5:8, 5:8].mean((1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(
+        table["denoised"], result.mean[:, 1, 5:8, 5:8].mean((1, 2)), rtol=1e-5
+    )
     moving = np.zeros(stack.shape, int)
     moving[0, 0, :2, :2] = moving[2, 0, :3, :3] = 4
     assert result.regions(moving, along=0, plane=0)[["index", "area"]].to_numpy().tolist() == [

@@ -46,7 +46,7 @@ def test_a_core_alone_is_that_part_of_the_whole(noisy, core):
 def test_the_loss_is_least_at_the_true_width_and_correlation():
     torch.manual_seed(0)
     truth = torch.randn(8, 64, 64)
-    batch = Batch(truth + 3 * torch.randn_like(truth), truth, truth)
+    batch = Batch(truth + 3 * torch.randn_like(truth), truth)
     windows = losses.draw_windows(truth, torch.Generator().manual_seed(0))
 
     def loss(sd, field):
@@ -93,7 +93,7 @@ def test_the_paper_loss_by_hand(paper):
             for i, j in np.ndindex(12, 12)
         )
         expected.append(float(squares / 2 + 0.1 * kl_divergence(posterior, prior).sum()))
-    found = paper.loss(Batch(noisy, clean, clean), torch.Generator().manual_seed(5))
+    found = paper.loss(Batch(noisy, clean), torch.Generator().manual_seed(5))
     assert float(found) == pytest.approx(np.mean(expected), rel=1e-4)
 
 
@@ -109,7 +109,7 @@ def test_the_paper_moments_are_those_of_its_samples(paper):
 def test_a_calibrated_paper_model_covers_and_works_everywhere(paper, rng, tmp_path):
     paper.R[-1].weight.data *= 0.01  # nearly the identity, which is easy to calibrate
     clean = torch.full((4, 48, 48), 4.0)
-    paper.calibrate(Batch(torch.poisson(clean), clean, clean))
+    paper.calibrate(Batch(torch.poisson(clean), clean))
     path = napari_prl.Model(paper, "paper").save(tmp_path / "paper.safetensors")
     result = napari_prl.run(rng.poisson(4, (64, 64)), model=path)
     assert 0.92 < np.mean((result.lower <= 4) & (result.upper >= 4)) < 0.99

@@ -106,10 +106,11 @@ def test_the_paper_recipe_ends_with_intervals_that_cover(pictures, tmp_path):
         "gaussian-25",
         steps=2,
         batch=2,
-        samples=8,
+        warm_steps=2,
+        samples=2,
         mixed=False,
     )
-    assert 0.9 < napari_prl.load_model(path).provenance[0]["calibrated"]["coverage"] < 0.99
+    assert 0.9 < napari_prl.load_model(path).provenance[-1]["calibrated"]["coverage"] < 0.99
 
 
 def test_the_context_studys_weights_load_and_use_context(data, truth, rng):

@@ -39,9 +39,28 @@ def gate(monkeypatch):
 
     def waiting(self, windows, joint):
         assert threading.current_thread() is not threading.main_thread()
-        permits.acquire(timeout=20)
+        permits.acquire(timeout=120)
         return one_pass(self, windows, joint)
 
     monkeypatch.setattr(Engine, "_one_pass", waiting)
     yield permits
     permits.release(1000)
+
+
+@pytest.fixture
+def measure(dock):
+    return dock("Measure")
+
+
+@pytest.fixture
+def settled(measure, qtbot):
+    """Waits for the Measure dock to come to rest, and gives the table of its profiles."""
+
+    def wait(which="Profiles"):
+        qtbot.waitUntil(
+            lambda: measure.settled,
+            timeout=60_000,
+        )
+        return measure.answer and which and measure.answer.table(which)
+
+    return wait

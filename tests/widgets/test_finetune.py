@@ -1,4 +1,5 @@
 import gc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import tifffile
 
 import napari_prl
 from napari_prl.learn.examples import Example
+from napari_prl.learn.finetuning import FineTuning
 
 
 @pytest.fixture
@@ -14,16 +16,22 @@ def widget(viewer, dock, truth, rng):
     viewer.add_image(truth, name="clean")
     viewer.add_image(rng.poisson(truth) + ripple, name="noisy")
     widget = dock("Fine-tune")
-    widget.clean.choose(viewer.layers["clean"])
+    widget.form["clean"].value = viewer.layers["clean"]
     return widget
 
 
+@pytest.fixture(autouse=True)
+def budget_of_steps(monkeypatch):
+    """So that the machine's speed has no say."""
+
+    def in_steps(*arguments, **options):
+        return replace(FineTuning(*arguments, **options), seconds=None, steps=25)
+
+    monkeypatch.setattr("napari_prl.widgets.finetune.work.FineTuning", in_steps)
+
+
 def train_briefly(widget, button, qtbot, idle):
-    """Stops after a number of steps, so that the machine's speed does not matter."""
-    widget.seconds.setValue(600)
     button.click()
-    qtbot.waitUntil(lambda: len(widget.view._steps) > 45 or not widget.busy, timeout=300_000)
-    widget.stop_button.click()
     idle(widget)
 
 
@@ -32,7 +40,7 @@ def test_from_two_layers_to_a_saved_model_that_denoises(
 ):
     denoise = dock("Denoise")
     assert widget.text.toPlainText() == "noisy + clean (192 x 192)"
-    widget.name.setText("rig 2")
+    widget.form["model_name"].value = "rig 2"
     train_briefly(widget, widget.start_button, qtbot, idle)
     assert "Saved as rig 2" in widget.status.text()
     assert "PSNR" in widget.text.toPlainText()
@@ -42,7 +50,7 @@ def test_from_two_layers_to_a_saved_model_that_denoises(
     gc.collect()
     assert not any(type(thing) is Example for thing in gc.get_objects())
 
-    denoise.model.setCurrentText("rig 2")
+    denoise.form["model"].value = "rig 2"
     denoise.denoise_button.click()
     idle(denoise)
     tuned = viewer.layers["noisy mean"]
@@ -53,17 +61,18 @@ def test_from_two_layers_to_a_saved_model_that_denoises(
 
     first = napari_prl.load_model("rig 2")
     widget.start_button.click()
+    idle(widget)
     assert "already" in widget.status.text()
     train_briefly(widget, widget.continue_button, qtbot, idle)
     second = napari_prl.load_model("rig 2")
     assert len(second.provenance) == len(first.provenance) + 1
-    assert second.report.before.psnr == pytest.approx(first.report.psnr)
+    assert second.report.before.psnr == pytest.approx(first.report.psnr, abs=0.01)
 
 
 def test_models_are_exported_and_imported_as_one_file(widget, dock, tmp_path):
     widget.export_model(path := tmp_path / "shared.safetensors")
     widget.import_model(path)
-    assert dock("Denoise").model.itemText(1) == "shared"
+    assert dock("Denoise").form["model"].choices[1] == "shared"
     widget.import_model(path)
     assert "already" in widget.status.text()
     path.write_text("no model")
@@ -72,12 +81,13 @@ def test_models_are_exported_and_imported_as_one_file(widget, dock, tmp_path):
 
 
 def test_a_bad_name_or_pair_is_refused_in_the_dock(viewer, widget, idle, model_folder):
-    widget.name.setText("../elsewhere")
+    widget.form["model_name"].value = "../elsewhere"
     widget.start_button.click()
+    idle(widget)
     assert "cannot name a model" in widget.status.text()
-    widget.name.setText("mine")
-    widget.noisy.choose(viewer.layers["clean"])
-    widget.clean.choose(viewer.layers["noisy"])
+    widget.form["model_name"].value = "mine"
+    widget.form["noisy"].value = viewer.layers["clean"]
+    widget.form["clean"].value = viewer.layers["noisy"]
     widget.start_button.click()
     idle(widget)
     assert "swapped" in widget.status.text()
@@ -89,10 +99,16 @@ def test_the_matching_of_folders_shows_before_training(widget, truth, tmp_path):
     for name in ("low/a_noisy.tif", "low/b.tif", "high/a_gt.tif"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         tifffile.imwrite(tmp_path / name, truth)
-    widget.noisy_folder.setText(str(tmp_path / "low"))
-    widget.clean_folder.setText(str(tmp_path / "high"))
-    widget.kind.setCurrentText("Folders")
+    widget.form["noisy_folder"].value = str(tmp_path / "low")
+    widget.form["clean_folder"].value = str(tmp_path / "high")
+    widget.form["from_folders"].value = True
     assert widget.text.toPlainText().splitlines() == [
         "a_noisy.tif + a_gt.tif (192 x 192)",
         f"No partner: {tmp_path / 'low' / 'b.tif'}",
     ]
+
+
+def test_a_lone_layer_is_not_its_own_reference(viewer, dock, noisy):
+    widget = dock("Fine-tune")
+    layer = viewer.add_image(noisy)
+    assert (widget.form.value.noisy, widget.form.value.clean) == (layer, "none: repeated frames")

@@ -7,28 +7,14 @@ from qtpy.QtGui import QColor, QImage
 from qtpy.QtWidgets import QApplication
 
 from napari_prl import run
-from napari_prl.widgets.demo import open_demo
+from napari_prl.widgets.contributions.demo import open_demo
 
 LINE = np.array([(20.0, 30.0), (100.0, 90.0)])
 
 
 @pytest.fixture
-def widget(dock):
-    return dock("Measure")
-
-
-@pytest.fixture
-def settled(widget, qtbot):
-    """Waits for the widget to come to rest, and gives the table of its profiles."""
-
-    def wait(which="Profiles"):
-        qtbot.waitUntil(
-            lambda: not (widget.busy or widget._soon.isActive() or widget._rested.isActive()),
-            timeout=60_000,
-        )
-        return widget.answer and widget.answer.table(which)
-
-    return wait
+def widget(measure):
+    return measure
 
 
 def ramp(*leading):
@@ -41,8 +27,8 @@ def test_a_line_on_a_raw_image_gives_the_headless_band(viewer, widget, settled, 
     viewer.add_shapes([LINE], shape_type="line", edge_width=5)
     table, expected = settled(), run(noisy).profile(LINE, 5)
     pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-4)
-    np.testing.assert_allclose(widget.plot.traces[0].mean.getData()[1], expected["mean"], rtol=1e-5)
-    widget.band.setCurrentText("simultaneous")
+    np.testing.assert_allclose(widget.plot.drawn[0].line.getData()[1], expected["mean"], rtol=1e-5)
+    widget.form["band"].value = "simultaneous"
     assert (settled()["upper"] > table["upper"]).all()
 
 
@@ -60,16 +46,23 @@ def test_a_calibrated_tiff_from_naparis_reader_is_measured_in_microns(
 def test_an_earlier_run_is_not_taken_for_new_pixels_or_for_a_copy(
     viewer, widget, settled, dock, idle, noisy
 ):
-    source, denoise = viewer.add_image(noisy), dock("Denoise")
+    source, denoise = viewer.add_image(noisy, name="noisy"), dock("Denoise")
     denoise.denoise()
     idle(denoise)
     copy = viewer.add_layer(type(source)(noisy, metadata=viewer.layers[-1].metadata))
     viewer.add_shapes([LINE], shape_type="line")
-    widget.image.choose(source)
+    widget.form["image"].value = source
     before = settled()
     source.data = noisy + 100
     np.testing.assert_allclose(settled()["mean"], before["mean"] + 100, rtol=1e-4)
-    widget.image.choose(copy)
+    source.data[:] = noisy + 200
+    source.refresh()
+    source.visible = True
+    np.testing.assert_allclose(settled()["mean"], before["mean"] + 200, rtol=1e-4)
+    widget.form["image"].value = viewer.layers["noisy mean"]
+    assert settled() is None
+    assert "out of date" in widget.status.text()
+    widget.form["image"].value = copy
     assert settled() is None
     assert "without its posterior" in widget.status.text()
 
@@ -103,14 +96,14 @@ def test_shapes_in_other_units_land_where_napari_draws_them(viewer, settled):
 
 @pytest.mark.parametrize("made", [None, "mean", "samples"])
 def test_a_flat_line_follows_the_slider_on_any_layer(viewer, dock, widget, settled, idle, made):
-    viewer.add_image(ramp(5) + 1000 * np.arange(5)[:, None, None], name="a", scale=(2, 1, 1))
+    viewer.add_image(ramp(7) + 1000 * np.arange(7)[:, None, None], name="a", scale=(2, 1, 1))
     viewer.add_shapes([LINE], shape_type="line")
     if made:
         denoise = dock("Denoise")
-        denoise.samples.setValue(2)
+        denoise.form.show_values(samples=2, whole_stack=False)
         denoise.denoise_button.click()
         idle(denoise)
-        widget.image.choose(viewer.layers[f"a {made}"])
+        widget.form["image"].value = viewer.layers[f"a {made}"]
     for frame in (2, 4):
         viewer.dims.set_point(-3, 2 * frame)
         assert settled()["observed"][0] == pytest.approx(75 + 1000 * frame)
@@ -129,7 +122,7 @@ def test_it_follows_dragging_and_denoises_level_without_the_network(
     shapes._data_view.shift(0, np.array([7.0, 0]))  # what napari does at each move of a drag
     shapes.refresh()
     assert settled()["y"][0] == 27
-    denoise.level.setValue(50)
+    denoise.form["percent"].value = 50
     idle(denoise)
     table = settled()
     assert len(passes) == count
@@ -156,9 +149,9 @@ def test_shapes_and_labels_give_regions(viewer, widget, settled, noisy):
         viewer.add_labels(labels, scale=(2, 2)),
         viewer.add_labels(labels[::2, ::2], scale=(4, 4), translate=(1, 1)),
     ):
-        widget.shapes.choose(layer)
+        widget.form["rois"].value = layer
         pd.testing.assert_frame_equal(settled("Regions")[expected.columns], expected)
-        assert widget.regions.model().rowCount() == 1
+        assert widget.table.model().rowCount() == 1
 
 
 @pytest.mark.parametrize(
@@ -177,28 +170,29 @@ def test_a_shape_that_cannot_be_measured_says_why(viewer, widget, settled, point
         viewer.dims.order = (1, 0, 2)
         viewer.dims.set_point(1, 50)
     viewer.add_shapes([np.array(points, float)], shape_type=kind)
-    settled()
+    settled(None)
     assert message in widget.status.text()
 
 
 def test_the_plot_stays_and_stays_legible(viewer, widget, settled, noisy):
     image = viewer.add_image(noisy)
-    viewer.add_shapes([LINE, LINE + 9], shape_type="line", edge_color="white")
+    shapes = viewer.add_shapes([LINE, LINE + 9], shape_type="line", edge_color="white")
     before = settled()
     viewer.add_image(ramp())
     image.colormap = "gray_r"
     for theme in ("light", "dark"):
         viewer.theme = theme
         pd.testing.assert_frame_equal(settled(), before)
-        colours = [trace.mean.opts["pen"].color() for trace in widget.plot.traces]
+        colours = [items.line.opts["pen"].color() for items in widget.plot.drawn]
         assert colours[0] != colours[1]
+        np.testing.assert_allclose([c.getRgbF() for c in colours], shapes.edge_color, atol=0.01)
         assert all(abs(c.lightnessF() - widget.plot.paper.lightnessF()) > 0.25 for c in colours)
         assert (widget.plot.paper.lightnessF() > 0.5) == (theme == "light")
 
 
 def test_draw_line_and_hover(viewer, widget, settled, noisy):
     viewer.add_image(noisy, scale=(2, 2))
-    widget.draw_button.click()
+    widget.draw_button.menu().actions()[0].trigger()
     shapes = viewer.layers.selection.active
     assert shapes.mode == "add_line"
     shapes.add_lines([LINE])
@@ -206,17 +200,17 @@ def test_draw_line_and_hover(viewer, widget, settled, noisy):
     widget.plot._on_move(
         widget.plot.plotItem.vb.mapViewToScene(QPointF(middle["distance"], middle["mean"]))
     )
-    np.testing.assert_allclose(widget.marker.data, [2 * LINE.mean(0)])
+    np.testing.assert_allclose(widget.marker.layer.data, [2 * LINE.mean(0)])
     assert viewer.layers.selection.active is shapes
     widget.plot.hovered.emit(None)
-    assert not widget.marker.visible
+    assert not widget.marker.layer.visible
 
 
 def test_exports(viewer, widget, settled, noisy, tmp_path):
     viewer.add_image(noisy, name="=1+1")
     viewer.add_shapes([LINE], shape_type="line", edge_color="red")
     table = settled()
-    for name in ("a.csv", "a.png", "a.svg"):
+    for name in ("a.csv", "a.png", "a.svg", "a.pdf"):
         widget.export(tmp_path / name)
     saved = pd.read_csv(tmp_path / "a.csv")
     np.testing.assert_allclose(saved["upper"], table["upper"])
@@ -226,15 +220,17 @@ def test_exports(viewer, widget, settled, noisy, tmp_path):
         picture.pixelColor(picture.width() // 2, y) == QColor("red")
         for y in range(picture.height())
     )
-    assert "#ff0000" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    for words in ("#ff0000", ">ROI 1<", ">Distance (px)<", ">=1+1<"):
+        assert words in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
     widget.copy("Profiles")
-    assert QApplication.clipboard().text().startswith("distance\tobserved\tmean")
+    assert QApplication.clipboard().text().startswith("distance\tobserved\t")
 
 
 def test_the_demo_opens_with_a_band(viewer, qtbot):
     denoise, measure = open_demo(viewer)
-    qtbot.waitUntil(lambda: bool(measure.answer and len(measure.answer.peaks)), timeout=60_000)
+    qtbot.waitUntil(lambda: measure.settled and not denoise.busy, timeout=60_000)
     assert "cell mean" in viewer.layers
-    assert not measure.plot.traces[0].band.path().isEmpty()
+    assert not measure.plot.drawn[0].band.path().isEmpty()
     denoise.close()
     measure.close()

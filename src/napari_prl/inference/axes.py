@@ -10,6 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Plane = tuple[int, ...]  # an index for each axis but Y and X
+PlaneLike = int | Sequence[int] | None
+
+
+_MOST_CHANNELS = 12
 
 
 def relative(plane: Plane, corner: Plane) -> Plane:
@@ -46,10 +50,18 @@ class Layout:
 
     @classmethod
     def of(cls, shape: Sequence[int], axes: str | None = None) -> Self:
-        """Without `axes`, Y and X come last, or before a colour axis of 3 or 4."""
+        """Without `axes`, Y and X come last, or before 3 or 4 colours or a few channels."""
         shape = tuple(map(int, shape))
         if axes is None:
-            axes = "YXS" if len(shape) > 2 and shape[-1] in (3, 4) else "YX"
+            axes = "YX"
+            if len(shape) > 2 and shape[-1] in (3, 4):
+                axes = "YXS"
+            elif (
+                len(shape) > 2
+                and shape[-1] <= _MOST_CHANNELS
+                and min(shape[-3:-1]) >= 4 * max(4, shape[-1])
+            ):
+                axes = "YXC"
             return cls(shape, axes.rjust(len(shape), "Q"))
         letters = "".join(axes).upper()
         if len(letters) != len(shape) or letters.count("Y") != 1 or letters.count("X") != 1:

@@ -60,6 +60,8 @@ def _patch(window: Window, posterior: Posterior, index: int, low: Tensor, span: 
             power = box_mean(noise.nan_to_num().square(), noise.isfinite().float(), 5)
             spread = torch.maximum(spread, power.sqrt())
         saturated.copy_(torch.maximum(observed, mean + 2 * spread) >= limits.ceiling)
+    elif pixels.plateaus is not None:
+        saturated.copy_(torch.from_numpy(pixels.plateaus))
     if (unmeasured := pixels.values.isnan()).any():
         where = unmeasured.to(channels.device)
         mean[where], saturated[where] = observed[where], 0

@@ -12,6 +12,8 @@ from napari_prl.background import ahead
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.patch import Map, Patch
+from napari_prl.inference.pixels.flaws import Flaws
+from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.plan import ContextLike, Plan
 from napari_prl.inference.sampling import draw_samples
 from napari_prl.inference.tiles import Box
@@ -20,7 +22,9 @@ from napari_prl.recent import Recent
 
 KEPT_BYTES = 400 * 2**20  # holds the joint posterior of a 2,048 x 2,048 plane
 KEPT_PIXELS = 2048**2
+_FLAWS_BYTES = 2**27
 _BATCH_PIXELS = 512**2
+_PREPARING_REACH = 48  # pixels around it that decide whether one is padding or hot
 
 Piece = tuple[Plane, Box, Patch]
 TileMaps = tuple[Plane, Box, dict[str, Map]]
@@ -39,6 +43,7 @@ class ImagePosterior:
         self._at_once = max(1, _BATCH_PIXELS // self.bounds.area) if len(self.tiles) == 1 else 1
         self._windows = Windows(source, plan, look_ahead=2 * self._at_once)
         self._kept = Recent[Patch](KEPT_BYTES, lambda patch: patch.channels.nbytes)
+        self._flaws = Recent[Flaws](_FLAWS_BYTES, lambda flaws: flaws.nbytes)
 
     def __reduce__(self) -> tuple[type, tuple[Any, Layout, Engine, ContextLike]]:
         return ImagePosterior, (self.source, self.layout, self.engine, self.plan.context)
@@ -113,6 +118,30 @@ class ImagePosterior:
         where: Any = (..., *plane, *tile.slices)
         for name, values in maps.items():
             self.layout.planar(arrays[name])[where] = values
+
+    def raw(self, plane: Plane, box: Box) -> NDArray[Any]:
+        """The source's own pixels."""
+        return self._windows.raw(plane, box)
+
+    def prepared(self, plane: Plane, box: Box) -> Prepared:
+        """The pixels of a box with padding, hot pixels and saturation found. No network runs."""
+        around = box.grown(_PREPARING_REACH) & self.bounds
+        top, left = (start - start % self.plan.multiple for start in around[:2])
+        around = around._replace(top=top, left=left)
+        return self._windows.prepared(plane, around).crop(*box.inside(around).slices)
+
+    def flaws(self, plane: Plane, box: Box) -> Flaws:
+        """What `prepared` finds, kept so that measuring again needs only the raw pixels."""
+        found = self._flaws.get((plane, box))
+        return found or self._flaws.put((plane, box), Flaws.of(self.prepared(plane, box)))
+
+    def part(self, plane: Plane, box: Box) -> Patch:
+        """As `crop`, for a box that starts as a tile may. No more than that box is computed."""
+        if self.is_ready(plane, box) or box in self.tiles:
+            return self.crop(plane, box)
+        if (patch := self._kept.get((plane, box))) is None:
+            (patch,) = self.engine.predict(self.plan, [self._windows.get(plane, box)], joint=True)
+        return self._kept.put((plane, box), Patch(patch.channels.cpu(), patch.floor))
 
     def crop(self, plane: Plane, box: Box) -> Patch:
         """The joint posterior inside a box."""

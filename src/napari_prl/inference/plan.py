@@ -41,6 +41,18 @@ def context_axis(layout: Layout, context: ContextLike = "auto") -> int | None:
     return axis if axis in long else None
 
 
+def window_of(layout: Layout, context: int | None, plane: Plane) -> dict[int, Plane]:
+    """The planes that a plane needs, by their offset from it: itself, then the nearest."""
+    if context is None:
+        return {0: plane}
+    place = layout.others.index(context)
+    return {
+        offset: (*plane[:place], plane[place] + offset, *plane[place + 1 :])
+        for offset in sorted(range(-WINDOW_REACH, WINDOW_REACH + 1), key=abs)
+        if 0 <= plane[place] + offset < layout.shape[context]
+    }
+
+
 @dataclass(frozen=True)
 class Plan:
     """An image's tiles, the `margin` that each sees around it, and the axis of its context."""
@@ -95,15 +107,7 @@ class Plan:
         return tile.grown(self.margin) & self.bounds
 
     def window(self, plane: Plane) -> dict[int, Plane]:
-        """The planes that a plane needs, by their offset from it: itself, then the nearest."""
-        if self.context is None:
-            return {0: plane}
-        place, length = self.layout.others.index(self.context), self.layout.shape[self.context]
-        return {
-            offset: (*plane[:place], plane[place] + offset, *plane[place + 1 :])
-            for offset in sorted(range(-WINDOW_REACH, WINDOW_REACH + 1), key=abs)
-            if 0 <= plane[place] + offset < length
-        }
+        return window_of(self.layout, self.context, plane)
 
     def _runs(self) -> Iterator[list[Plane]]:
         """The planes, in runs that share no context."""

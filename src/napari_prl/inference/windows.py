@@ -84,7 +84,7 @@ class Windows:
         )
         self._bands = Recent[NDArray[Any]](held + look_ahead)
 
-    def _read(self, plane: Plane, box: Box) -> NDArray[Any]:
+    def raw(self, plane: Plane, box: Box) -> NDArray[Any]:
         """A box of raw pixels: from the whole plane or a band of it, if the rest will be needed."""
         plan = self._plan
         if plan.holds_whole_planes:
@@ -100,7 +100,7 @@ class Windows:
 
     def limits(self, plane: Plane) -> Limits:
         if plane not in self._limits:
-            surveys = (survey(self._read(plane, tile), tile) for tile in self._plan.tiles)
+            surveys = (survey(self.raw(plane, tile), tile) for tile in self._plan.tiles)
             self._limits[plane] = combine(surveys, self._plan.bounds.shape)
         return self._limits[plane]
 
@@ -109,14 +109,16 @@ class Windows:
         for other in self._plan.window(plane).values():
             self.limits(other)
         if self._plan.context is None:
-            self._read(plane, self._plan.box(tile))
+            self.raw(plane, self._plan.box(tile))
+
+    def prepared(self, plane: Plane, box: Box) -> Prepared:
+        limits = self.limits(plane)
+        return Prepared.of(self.raw(plane, box), box, limits)
 
     def get(self, plane: Plane, tile: Box) -> Window:
         box, prepared = self._plan.box(tile), {}
         for other in sorted(self._plan.window(plane).values()):  # the hindmost is dropped first
-            if (found := self._prepared.get((other, tile))) is None:
-                limits = self.limits(other)
-                found = Prepared.of(self._read(other, box), box, limits)
+            found = self._prepared.get((other, tile)) or self.prepared(other, box)
             prepared[other] = self._prepared.put((other, tile), found)
         return assemble(self._plan, plane, tile, prepared, self._totals)
 

@@ -1,10 +1,19 @@
 """An image with what is known of its axes, wherever it came from."""
 
+import importlib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+from napari_prl.io.frames import Frames
+from napari_prl.io.stamps import Stamp
+
+Colour = tuple[int, ...]  # red, green and blue, from 0 to 255
+Stated = dict[str, tuple[Any, Any]]  # each axis's step and unit, as a file has them
 
 MOST_SIDE = 262_144
 MOST_PLANES = 10_000_000
@@ -38,6 +47,10 @@ class Image:
     steps : the spacing of each calibrated axis, in micrometres, or in seconds for T
     files : every file that holds its pixels
     provenance : how napari-prl made it, if it did
+    origin : where the first pixel lies along calibrated axes, in the units of `steps`
+    notices : what a user should know of how the file was read
+    stamp : the state of `files` when they were opened
+    series : its number within the file
     """
 
     pixels: Any
@@ -47,6 +60,55 @@ class Image:
     channel_names: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     provenance: Mapping[str, str] | None = None
+    channel_colours: tuple[Colour, ...] = ()
+    origin: Mapping[str, float] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    stamp: Stamp = field(default=(), repr=False)
+    series: int | None = None
+
+
+@dataclass(frozen=True)
+class Described:
+    """What a file's header says of one series."""
+
+    stated: Stated = field(default_factory=dict)
+    channel_names: Sequence[str] = ()
+    channel_colours: Sequence[Colour] = ()
+
+    def image(self, pixels: Any, axes: str) -> Image:
+        """Names and colours are kept if there is one for each channel."""
+        count = dict(zip(axes, pixels.shape, strict=True)).get("C", 1)
+        names, colours = tuple(map(str, self.channel_names[:count])), self.channel_colours[:count]
+        return Image(
+            pixels,
+            axes,
+            "",
+            calibration(axes, self.stated),
+            names if len(names) == count and any(names) else (),
+            channel_colours=tuple(colours) if len(colours) == count else (),
+        )
+
+    def squeezed(self, pixels: Any, axes: str) -> Image:
+        """Without the axes of length 1, other than Y and X."""
+        kept = [n > 1 or letter in "YX" for letter, n in zip(axes, pixels.shape, strict=True)]
+
+        def read(_: tuple[int, ...], key: tuple[Any, ...]) -> Any:
+            parts = iter(key)
+            return pixels[tuple(next(parts) if keep else 0 for keep in kept)]
+
+        shape = tuple(itertools.compress(pixels.shape, kept))
+        return self.image(
+            Frames(shape, pixels.dtype, 0, read), "".join(itertools.compress(axes, kept))
+        )
+
+
+def optional_reader(module: str, path: Path) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            f"Reading {path} needs the {module} package. Install it with: pip install {module}"
+        ) from None
 
 
 def calibration(axes: str, stated: Mapping[str, tuple[Any, Any]]) -> dict[str, float]:

@@ -1,12 +1,13 @@
 """Fitting any axes into OME's five. What does not fit becomes further series."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from napari_prl.io.image import Image
+from napari_prl.io.image import Colour, Image
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class OmeLayout:
     plane_shape: tuple[int, int]
     steps: dict[str, float]
     channel_names: tuple[str, ...]
+    channel_colours: tuple[Colour, ...]
+    origin: Mapping[str, float]
 
     @classmethod
     def of(cls, image: Image) -> Self:
@@ -32,11 +35,13 @@ class OmeLayout:
                     roles[axis] = free[0]
         count = others[roles.index("C")][1] if "C" in roles else 1
         names = image.channel_names if len(image.channel_names) == count else ()
+        colours = image.channel_colours if len(image.channel_colours) == count else ()
         if ("S", 3) in others and "C" not in image.axes:
-            names = ("Red", "Green", "Blue")
+            names, colours = ("Red", "Green", "Blue"), ((255, 0, 0), (0, 255, 0), (0, 0, 255))
         plane_shape = shape[image.axes.index("Y")], shape[image.axes.index("X")]
         steps = {axis: step for axis, step in image.steps.items() if axis in image.axes}
-        return cls("".join(roles), tuple(n for _, n in others), plane_shape, steps, names)
+        lengths = tuple(n for _, n in others)
+        return cls("".join(roles), lengths, plane_shape, steps, names, colours, image.origin)
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -1,164 +1,191 @@
-"""TIFF as ImageJ, OME, Micro-Manager, MetaMorph and Zeiss LSM write it."""
+"""TIFF as ImageJ, OME, Micro-Manager, ScanImage, Bruker, MetaMorph and Zeiss LSM write it."""
 
 import logging
 import math
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
 
 from napari_prl.inference.axes import Layout
-from napari_prl.io.frames import Frames
-from napari_prl.io.image import Image, calibration, check_claim, listed
+from napari_prl.io import ome_xml, scanimage, tiff_headers, tiff_pixels
+from napari_prl.io.frames import stacked
+from napari_prl.io.image import Described, Image, listed
 
-PROVENANCE_NAMESPACE = "napari-prl/provenance"
-_WHOLE_BYTES = 2**25  # a page up to this size is decoded whole
-_FINEST_PRINT = 20  # micrometres; a plain TIFF's coarser resolution is for printing
-_INCOMPLETE = "it is truncated, or a file of its set is missing or renamed"
-_DAMAGE = re.compile(r"invalid page offset|corrupted|is missing|failed to read|invalid offset")
-
-Stated = dict[str, tuple[Any, Any]]
+_FEWEST_APPENDED = {"shaped": 3, "ome": 6}  # fewer are more likely separate images
 
 
 @contextmanager
-def _strictly() -> Iterator[None]:
-    """tifffile only logs a lost page or companion file, and carries on with less or with zeros."""
-    found, thread = [], threading.get_ident()
+def _quietly() -> Iterator[None]:
+    """What tifffile logs is either harmless, or found and put in a user's words here."""
+    thread = threading.get_ident()
 
-    def note(record: logging.LogRecord) -> bool:
-        if record.thread == thread and _DAMAGE.search(message := record.getMessage()):
-            found.append(message.rpartition("> ")[2])
+    def of_other_threads(record: logging.LogRecord) -> bool:
         return record.thread != thread
 
-    tifffile.logger().addFilter(note)
+    tifffile.logger().addFilter(of_other_threads)
     try:
         yield
     finally:
-        tifffile.logger().removeFilter(note)
-    if found:
-        raise ValueError(f"{_INCOMPLETE} ({found[0]})")
+        tifffile.logger().removeFilter(of_other_threads)
 
 
-def _pixels(file: tifffile.TiffFile, series: Any, stack: ExitStack) -> Any:
-    shape, dtype, page = series.shape, series.dtype, series.keyframe
-    if (offset := series.dataoffset) is not None:
-        check_claim(shape, series.axes, 0)
-        holder = series.pages[0].parent.filehandle
-        if offset + series.nbytes > holder.size:
-            raise ValueError(
-                f"it is truncated: it has {holder.size:,} of {offset + series.nbytes:,} bytes"
-            )
-
-        def mapped(_: tuple[int, ...], key: tuple[Any, ...]) -> NDArray[Any]:
-            # Mapped anew each time, so that pages already read do not pile up in memory.
-            stored = np.memmap(holder.path, dtype.newbyteorder(file.byteorder), "r", offset, shape)
-            return np.array(stored[key], dtype)
-
-        return Frames(shape, dtype, 0, mapped)
-
-    check_claim(shape, series.axes, math.prod(page.chunks) * dtype.itemsize)
-    last = series.pages[-1]
-    ends = np.add(last.dataoffsets, last.databytecounts) if last else ()
-    if last is None or max(ends, default=0) > last.parent.filehandle.size:
-        raise ValueError(f"{_INCOMPLETE} (its last page is incomplete)")
-    leading = len(shape) - len(page.shape)
-    if page.nbytes <= _WHOLE_BYTES and shape[leading:] == page.shape and not series.transform:
-
-        def decoded(index: tuple[int, ...], key: tuple[Any, ...]) -> NDArray[Any]:
-            number = int(np.ravel_multi_index(index, shape[:leading])) if leading else 0
-            return file.asarray(key=number, series=series).reshape(page.shape)[key]
-
-        return Frames(shape, dtype, leading, decoded)
-    import zarr
-
-    return zarr.open_array(stack.enter_context(series.aszarr(level=0)), mode="r")
+def _beside(path: Path, name: Any) -> Path:
+    return path.with_name(PureWindowsPath(str(name)).name)
 
 
-def _ome(root: dict[str, Any], number: int) -> tuple[Stated, list[str]]:
-    pixels = listed(root["Image"])[number]["Pixels"]
-    stated = {
-        axis: (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
-        for axis in "ZYX"
-    }
-    stated["T"] = pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")
-    times = {
-        plane["TheT"]: plane
-        for plane in listed(pixels.get("Plane"))
-        if "DeltaT" in plane and not plane["TheZ"] and not plane["TheC"]
-    }
-    if not stated["T"][0] and len(times) > 1:
-        first, last = times[min(times)], times[max(times)]
-        step = (last["DeltaT"] - first["DeltaT"]) / (max(times) - min(times))
-        stated["T"] = step, last.get("DeltaTUnit", "s")
-    return stated, [str(channel.get("Name", "")) for channel in listed(pixels.get("Channel"))]
+def _named_files(path: Path, xml: str) -> list[Path]:
+    """The files that the OME-XML of a set names."""
+    images = listed(tifffile.xml2dict(xml)["OME"].get("Image"))
+    blocks = (block for image in images for block in listed(image["Pixels"].get("TiffData")))
+    links = (block["UUID"] for block in blocks if block and isinstance(block.get("UUID"), dict))
+    return [_beside(path, name) for name in dict.fromkeys(link["FileName"] for link in links)]
 
 
-def _provenance(root: dict[str, Any], number: int) -> dict[str, str] | None:
-    for note in listed((root.get("StructuredAnnotations") or {}).get("MapAnnotation")):
-        if note.get("Namespace") == PROVENANCE_NAMESPACE and note["ID"] == f"Annotation:{number}":
-            return {entry["K"]: str(entry.get("value", "")) for entry in note["Value"]["M"]}
-    return None
+def _open_set(path: Path, stack: ExitStack) -> tuple[Any, list[Path], list[str]]:
+    """The file that describes the whole set, the paths that led to it, and any notices."""
+    if path.suffix.lower() == ".ome":  # a companion file, which holds the OME-XML alone
+        xml = path.read_text("utf-8")
+        first = _named_files(path, xml)[0]
+        return stack.enter_context(tifffile.TiffFile(first, omexml=xml)), [path], []
+    file = stack.enter_context(tifffile.TiffFile(path))
+    if file.is_scanimage and not file.is_bigtiff and file.filehandle.size < 2**31:
+        # Or tifffile would guess where the pages lie, and miss the last.
+        file = stack.enter_context(tifffile.TiffFile(path, is_scanimage=False))
+    if not file.is_ome or "BinaryOnly" not in file.ome_metadata:
+        return file, [path], []
+    master = _beside(
+        path, tifffile.xml2dict(file.ome_metadata)["OME"]["BinaryOnly"]["MetadataFile"]
+    )
+    if not master.is_file() or master == path:
+        notice = f"it is one of a set whose first file, {master.name}, is absent; it is read alone"
+        return file, [path], [notice]
+    if master.suffix.lower() == ".ome":
+        return _open_set(master, stack)
+    return stack.enter_context(tifffile.TiffFile(master)), [master], []
 
 
-def _from_tags(page: Any, unit: Any, y_unit: Any = None) -> Stated:
-    stated = {}
-    for axis, axis_unit in (("X", unit), ("Y", y_unit or unit)):
-        pixels, length = page.tags.valueof(f"{axis}Resolution", (0, 0))
-        stated[axis] = pixels and length / pixels, axis_unit
-    return stated
+def _optional(describe: Callable[[], Described], notices: list[str]) -> Described:
+    """Damage to metadata, of which there is every kind, must not block readable pixels."""
+    try:
+        return describe()
+    except Exception as error:
+        notices.append(f"its calibration could not be read ({error or type(error).__name__})")
+        return Described()
 
 
-def _vendor(file: Any, page: Any) -> tuple[Stated, list[str]]:
-    stated: Stated
-    if lsm := file.is_lsm and file.lsm_metadata:
-        stated = {axis: (lsm.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"}
-        names = (lsm.get("ChannelColors") or {}).get("ColorNames", [])
-        return stated | {"T": (lsm.get("TimeIntervall"), "s")}, names
-    if stk := file.is_stk and file.stk_metadata:
-        unit = stk.get("CalibrationUnits") if stk.get("SpatialCalibration") else None
-        stated = {axis: (stk.get(f"{axis}Calibration"), unit) for axis in "YX"}
-        stated["Z"] = np.ravel(stk.get("ZDistance", 0))[0], "um"
-        if len(times := stk.get("DatetimeCreated", ())) > 1:
-            stated["T"] = np.diff(times).mean() / np.timedelta64(1, "s"), "s"
-        return stated, [stk.get("Name", "")]
-    if info := file.is_metaseries and file.metaseries_metadata.get("PlaneInfo"):
-        unit = info.get("spatial-calibration-state") and info.get("spatial-calibration-units")
-        stated = {a: (info.get(f"spatial-calibration-{a.lower()}"), unit) for a in "YX"}
-        return stated, [info.get("image-name", "")]
-    if imagej := file.imagej_metadata:
-        unit = imagej.get("unit")
-        stated = _from_tags(page, unit, imagej.get("yunit"))
-        # ImageJ leaves a spacing of 1 out.
-        stated["Z"] = imagej.get("spacing", 1), imagej.get("zunit", unit)
-        return stated | {"T": (imagej.get("finterval"), imagej.get("tunit", "s"))}, []
-    per_unit = {2: 25_400, 3: 10_000}.get(page.tags.valueof("ResolutionUnit", 2), 0)
-    sizes = {axis: size * per_unit for axis, (size, _) in _from_tags(page, None).items()}
-    return {axis: (size, "um") for axis, size in sizes.items() if size < _FINEST_PRINT}, []
+def _acquired(series: Any, notices: list[str]) -> Any:
+    """An acquisition that was stopped early ends at the last step that was begun."""
+    pages = list(series.pages)
+    lengths = list(series.shape[: len(series.shape) - len(series.keyframe.shape)])
+    last = max(number for number, page in enumerate(pages) if page is not None)
+    lengths[0] = last // math.prod(lengths[1:]) + 1
+    count = sum(page is not None for page in pages)
+    notices.append(f"the acquisition stopped early: {count} of {len(pages)} planned planes exist")
+    return tiff_pixels.of_pages(pages, lengths, series.axes)
+
+
+def _with_imagej_values(pixels: Any, imagej: dict[str, Any]) -> Any:
+    """Fiji stores signed 16-bit pixels as unsigned, with a straight line to their values."""
+    offset, slope = imagej.get("c0", 0), imagej.get("c1", 1)
+    if imagej.get("cf") != 0 or (offset, slope) == (0, 1):
+        return pixels
+    dtype = np.int16 if (offset, slope, pixels.dtype.itemsize) == (-32768, 1, 2) else np.float32
+    return tiff_pixels.converted(
+        pixels, dtype, lambda stored: offset + slope * stored.astype(float)
+    )
+
+
+def _element_of(series: Any, remaining: Iterator[dict[str, Any]]) -> dict[str, Any]:
+    """The next OME Image that fits. One with no pixels has no series."""
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    for image in remaining:
+        pixels = image["Pixels"]
+        fits = (pixels["SizeY"], pixels["SizeX"]) == (sizes["Y"], sizes["X"])
+        if fits and "TiffData" in pixels:
+            return image
+    raise LookupError("no OME Image describes it")
+
+
+def _series(file: Any, stack: ExitStack, notices: list[str]) -> Iterator[Image]:
+    found = file.series[:1] if file.is_lsm else file.series
+    xml = file.ome_metadata if found and found[0].kind in ("ome", "mmstack") else None
+    elements = iter(listed(tifffile.xml2dict(xml)["OME"].get("Image")) if xml else ())
+    records, imagej = ome_xml.provenance_in(xml or ""), {} if xml else file.imagej_metadata or {}
+    for number, series in enumerate(found):
+        if number and series.keyframe.is_reduced:
+            continue
+        own, element = list(notices), dict[str, Any]()
+
+        def describe(series: Any = series, element: dict[str, Any] = element) -> Described:
+            if not xml:
+                return tiff_headers.describe(file, series.keyframe)
+            element.update(_element_of(series, elements))
+            described = ome_xml.describe(element)
+            if "T" in series.axes and not described.stated["T"][0]:
+                frames = series.shape[series.axes.index("T")]
+                step = tiff_headers.bruker_time_step(Path(file.filehandle.path), frames)
+                described.stated["T"] = step, "s"
+            return described
+
+        described, axes = _optional(describe, own), series.axes
+        pages = list(series.pages) if series.dataoffset is None else [series.pages[0]]
+        if None in pages:
+            if absent := [
+                p.name
+                for p in _named_files(Path(file.filehandle.path), xml or "<OME/>")
+                if not p.exists()
+            ]:
+                raise ValueError(f"{tiff_pixels.INCOMPLETE} ({absent[0]})")
+            pixels = _acquired(series, own)
+        else:
+            pixels = _with_imagej_values(tiff_pixels.of_series(file, series, stack), imagej)
+        if set(axes) <= set("QIYX") and (guess := Layout.of(series.shape).axes)[-1] != "X":
+            axes = guess
+        record = records.get(element.get("ID", "")) or tiff_headers.imagej_provenance(imagej)
+        if record and pixels.dtype == np.float32:
+            pixels = tiff_pixels.converted(pixels, np.float32, tiff_pixels.with_infinities)
+        files = sorted({Path(page.parent.filehandle.path) for page in pages if page is not None})
+        image = described.image(pixels, axes)
+        yield replace(image, files=tuple(files), provenance=record, notices=tuple(own))
+
+
+def _scanimage(file: Any) -> Image:
+    sizes, described = scanimage.arrangement(file)
+    sizes = {axis: length for axis, length in sizes.items() if length > 1}
+    axes, notices = "".join(sizes) + "YX", tuple[str, ...]()
+    if (lacking := math.prod(sizes.values()) - len(file.pages)) > 0:
+        notices = (f"the acquisition stopped early, so its last {lacking} planes are NaN",)
+    file.pages.useframes = True
+    pixels = tiff_pixels.of_pages(list(file.pages), list(sizes.values()), axes)
+    return replace(described.image(pixels, axes), notices=notices)
+
+
+def _written_frame_by_frame(file: Any, images: list[Image]) -> bool:
+    """Each call of tifffile's `write` begins a series, though a script meant one movie."""
+    kinds = {(image.pixels.shape, image.pixels.dtype, image.axes) for image in images}
+    unnamed = all(re.fullmatch(r"(Image\d+)?", series.name or "") for series in file.series)
+    enough = len(images) >= _FEWEST_APPENDED.get(file.series[0].kind, math.inf)
+    return enough and unnamed and len(kinds) == 1 and not set(images[0].axes) & set("TQ")
 
 
 def read_tiff(path: Path, stack: ExitStack) -> list[Image]:
-    """Every series but the thumbnails."""
-    with _strictly():
-        file = stack.enter_context(tifffile.TiffFile(path))
-        found = file.series[:1] if file.is_lsm else file.series
-        xml = file.ome_metadata if found and found[0].kind in ("ome", "mmstack") else None
-        root = tifffile.xml2dict(xml)["OME"] if xml else {}
-        images = []
-        for number, series in enumerate(found):
-            if number and series.keyframe.is_reduced:
-                continue
-            pixels, axes = _pixels(file, series, stack), series.axes
-            if set(axes) <= set("QIYX") and "S" in (guess := Layout.of(series.shape).axes):
-                axes = guess
-            stated, names = _ome(root, number) if root else _vendor(file, series.keyframe)
-            pages = series.pages if series.is_multifile else [series.pages[0]]
-            others = sorted({Path(page.parent.filehandle.path) for page in pages} - {path})
-            steps, provenance = calibration(axes, stated), _provenance(root, number)
-            images.append(Image(pixels, axes, "", steps, tuple(names), (path, *others), provenance))
-    return images
+    """Every series but the thumbnails. Any member of an OME set gives the whole set."""
+    with _quietly():
+        file, masters, notices = _open_set(path, stack)
+        tiff_pixels.require_whole(file)
+        scanned = file.pages.first.is_scanimage
+        images = [_scanimage(file)] if scanned else list(_series(file, stack, notices))
+        planned = (file.imagej_metadata or {}).get("images", 1) if images and not file.is_ome else 1
+        if planned > len(file.pages) == 1 and file.series[0].kind != "imagej":
+            raise ValueError(f"it is truncated: its header claims {planned} planes")
+        if images and _written_frame_by_frame(file, images):
+            movie = stacked([image.pixels for image in images])
+            images = [replace(images[0], pixels=movie, axes="Q" + images[0].axes)]
+    return [replace(one, files=tuple(dict.fromkeys([*masters, *one.files]))) for one in images]

@@ -1,28 +1,23 @@
 """Nikon ND2, Leica LIF and Zeiss CZI, each through its own optional reader."""
 
-import importlib
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_prl.io.frames import Frames
-from napari_prl.io.image import Image, calibration, check_claim
+from napari_prl.io.image import Described, Image, check_claim, optional_reader
 
-
-def _reader(module: str, path: Path) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError:
-        package = module.partition(".")[0]
-        raise ModuleNotFoundError(
-            f"Reading {path} needs the {package} package. Install it with: pip install {package}"
-        ) from None
+_NEVER_ACQUIRED = "some of its planes were never acquired, and are NaN"
+_LEICA_COLOURS = {
+    **{"Red": (255, 0, 0), "Green": (0, 255, 0), "Blue": (0, 0, 255)},
+    **{"Cyan": (0, 255, 255), "Magenta": (255, 0, 255), "Yellow": (255, 255, 0)},
+}
 
 
 def _nd2_time_step(file: Any) -> float | None:
@@ -36,14 +31,25 @@ def _nd2_time_step(file: Any) -> float | None:
 
 
 def read_nd2(path: Path, stack: ExitStack) -> list[Image]:
-    file = stack.enter_context(_reader("nd2", path).ND2File(path))
+    file = stack.enter_context(optional_reader("nd2", path).ND2File(path))
     axes, shape = "".join(file.sizes), tuple(file.shape)
     leading = len(axes.rstrip("CYXS"))
     check_claim(shape, axes, math.prod(shape[leading:]) * file.dtype.itemsize)
 
+    def acquired(number: int) -> NDArray[Any] | None:
+        """nd2 makes up zeros for a frame that was never reached. A real one is read-only."""
+        frame = file.read_frame(number) if number < file.attributes.sequenceCount else None
+        return None if frame is None or (frame.flags.writeable and not frame.any()) else frame
+
+    planned = math.prod(shape[:leading])
+    stopped = planned > 1 and acquired(planned - 1) is None
+    dtype = np.result_type(file.dtype, np.float32) if stopped else file.dtype
+
     def read(index: tuple[int, ...], key: tuple[Any, ...]) -> NDArray[Any]:
         number = int(np.ravel_multi_index(index, shape[:leading])) if leading else 0
-        return np.array(file.read_frame(number).reshape(shape[leading:])[key])
+        if (frame := acquired(number) if stopped else file.read_frame(number)) is None:
+            return np.full(shape[leading:], np.nan, dtype)[key]
+        return np.array(frame.reshape(shape[leading:])[key], dtype)
 
     channels = file.metadata.channels or []
     stated: dict[str, tuple[Any, Any]] = {}
@@ -54,9 +60,9 @@ def read_nd2(path: Path, stack: ExitStack) -> list[Image]:
     if "T" in axes:
         stated["T"] = _nd2_time_step(file), "s"
     names = tuple(channel.channel.name for channel in channels)
-    return [
-        Image(Frames(shape, file.dtype, leading, read), axes, "", calibration(axes, stated), names)
-    ]
+    colours = [tuple(channel.channel.color[:3]) for channel in channels]
+    image = Described(stated, names, colours).image(Frames(shape, dtype, leading, read), axes)
+    return [replace(image, notices=(_NEVER_ACQUIRED,) * stopped)]
 
 
 def _lif_frame(image: Any, index: tuple[int, ...], key: tuple[Any, ...]) -> NDArray[Any]:
@@ -65,7 +71,7 @@ def _lif_frame(image: Any, index: tuple[int, ...], key: tuple[Any, ...]) -> NDAr
 
 def read_lif(path: Path, stack: ExitStack) -> list[Image]:
     images = []
-    for image in stack.enter_context(_reader("liffile", path).LifFile(path)).images:
+    for image in stack.enter_context(optional_reader("liffile", path).LifFile(path)).images:
         dims = list(image.dims)
         leading = len(dims) - 2 - (dims[-1:] == ["S"])
         if image.is_flim or leading < 0:  # photon lists and single lines are not images
@@ -81,7 +87,9 @@ def read_lif(path: Path, stack: ExitStack) -> list[Image]:
         axes = "".join(letters)
         check_claim(image.shape, axes, math.prod(image.shape[leading:]) * image.dtype.itemsize)
         pixels = Frames(image.shape, image.dtype, leading, partial(_lif_frame, image))
-        images.append(Image(pixels, axes, image.name, calibration(axes, sizes)))
+        tables = (note.get("LUTName") for note in image.xml_element.iter("ChannelDescription"))
+        colours = [_LEICA_COLOURS.get(table, (255, 255, 255)) for table in tables]
+        images.append(replace(Described(sizes, (), colours).image(pixels, axes), name=image.path))
     return images
 
 
@@ -116,7 +124,7 @@ def _czi_scene(scene: Any) -> Image:
     places = {dim: sorted({plane[n] for plane in acquired}) for n, dim in enumerate(dims)}
     lengths, colour = list(map(len, places.values())), [scene.sizes.get("S")] * ("S" in scene.dims)
     dtype = np.result_type(*{entry.pixel_type.dtype for entry in entries})
-    if len(acquired) < math.prod(lengths):  # the others are NaN
+    if incomplete := len(acquired) < math.prod(lengths):
         dtype = np.result_type(dtype, np.float32)
     _, _, width, height = scene.bbox
     shape, axes = (*lengths, height, width, *colour), "".join(dims) + "YX" + "S" * len(colour)
@@ -125,9 +133,12 @@ def _czi_scene(scene: Any) -> Image:
     if "T" in dims and "T" in scene.coords:  # from the time stamps
         stated["T"] = np.diff(scene.coords["T"]).mean(), "s"
     pixels = Frames(shape, dtype, len(dims), partial(_czi_frame, scene, places, acquired, dtype))
-    return Image(pixels, axes, "", calibration(axes, stated), tuple(scene.channels))
+    codes = (channel.get("Color", "#FFFFFF") for channel in scene.channels.values())
+    colours = [tuple(bytes.fromhex(code[-6:])) for code in codes]
+    image = Described(stated, list(scene.channels), colours).image(pixels, axes)
+    return replace(image, notices=(_NEVER_ACQUIRED,) * incomplete)
 
 
 def read_czi(path: Path, stack: ExitStack) -> list[Image]:
-    file = stack.enter_context(_reader("czifile", path).CziFile(path))
+    file = stack.enter_context(optional_reader("czifile", path).CziFile(path))
     return [_czi_scene(scene) for scene in file.scenes.values()]

@@ -1,112 +1,145 @@
-"""Writing maps to OME-TIFF, a tile at a time."""
+"""Writing maps to OME-TIFF or to an ImageJ hyperstack, a tile at a time."""
 
+import json
 import math
-import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
 from napari_prl.io.ome_layout import OmeLayout
-from napari_prl.io.tiff import PROVENANCE_NAMESPACE
+from napari_prl.io.ome_xml import result_xml
+from napari_prl.io.tiff_headers import INFO_KEY
+from napari_prl.io.tiff_pixels import UNBOUNDED_BITS
 
-_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _CLASSIC_BYTES = 2**32 - 2**27
 MOST_PLANE_PIXELS = 2**29 - 1  # Fiji holds a plane in one array of under 2 GiB
+_ROUNDINGS = {"lower": np.floor, "upper": np.ceil}  # so that an interval never shrinks
 
 
-def _text(value: object) -> str:
-    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", str(value))
-
-
-def _add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
-    return ElementTree.SubElement(parent, tag, {k: _text(v) for k, v in attributes.items()})
-
-
-def _ome_xml(layout: OmeLayout, maps: Sequence[str], provenance: Mapping[str, str]) -> bytes:
-    """An OME Image for each map and series. Their pages follow one another in that order."""
-    root = ElementTree.Element("OME", xmlns=_SCHEMA, Creator=f"napari-prl {provenance['version']}")
-    notes = ElementTree.Element("StructuredAnnotations")
-    sizes = (
-        dict.fromkeys("ZCT", 1) | layout.sizes | dict(zip("YX", layout.plane_shape, strict=True))
-    )
-    order = "XY" + "".join(dict.fromkeys([*reversed(layout.sizes), *"ZCT"]))
-    steps = {
-        "TimeIncrement" if axis == "T" else f"PhysicalSize{axis}": step
-        for axis, step in layout.steps.items()
-    }
-    units = {f"{key}Unit": "s" if key == "TimeIncrement" else "µm" for key in steps}
-    planes = math.prod(layout.sizes.values())
-    for number, (which, series) in enumerate(np.ndindex(len(maps), layout.series)):
-        name = maps[which] + (f" {series}" if layout.series > 1 else "")
-        image = _add(root, "Image", ID=f"Image:{number}", Name=name)
-        attributes = {f"Size{axis}": size for axis, size in sizes.items()} | steps | units
-        pixels = _add(
-            image, "Pixels", ID=f"Pixels:{number}", DimensionOrder=order, Type="float", **attributes
+def _lay_out_ome(
+    path: Path,
+    layout: OmeLayout,
+    maps: Sequence[str],
+    record: Mapping[str, str],
+    dtype: np.dtype[Any],
+) -> int:
+    description, steps = result_xml(layout, maps, record, dtype, in_tiff=True), layout.steps
+    pages = len(maps) * math.prod(layout.lengths)
+    size = pages * (dtype.itemsize * math.prod(layout.plane_shape) + 1024) + len(description)
+    calibrated = "X" in steps and "Y" in steps
+    with tifffile.TiffWriter(path, bigtiff=size > _CLASSIC_BYTES, byteorder="<", ome=False) as file:
+        start, _ = file.write(
+            shape=(pages, *layout.plane_shape),
+            dtype=dtype,
+            photometric="minisblack",
+            description=description,
+            metadata=None,
+            software="napari-prl",
+            resolution=(1e4 / steps["X"], 1e4 / steps["Y"]) if calibrated else None,
+            resolutionunit="CENTIMETER" if calibrated else None,
+            returnoffset=True,
         )
-        for index in range(sizes["C"]):
-            named = {"Name": layout.channel_names[index]} if layout.channel_names else {}
-            _add(pixels, "Channel", ID=f"Channel:{number}:{index}", SamplesPerPixel=1, **named)
-        _add(pixels, "TiffData", IFD=number * planes, PlaneCount=planes)
-        _add(image, "AnnotationRef", ID=f"Annotation:{number}")
-        note = _add(
-            notes, "MapAnnotation", ID=f"Annotation:{number}", Namespace=PROVENANCE_NAMESPACE
+    return start
+
+
+def _lay_out_imagej(
+    path: Path,
+    layout: OmeLayout,
+    maps: Sequence[str],
+    record: Mapping[str, str],
+    dtype: np.dtype[Any],
+) -> int:
+    if len(maps) * layout.series > 1:
+        raise ValueError(
+            f"An ImageJ hyperstack holds one map of one position, and here are {len(maps)} of "
+            f"{layout.series}. Save each by itself, or all as OME-TIFF."
         )
-        entries = _add(note, "Value")
-        for key, value in {**provenance, "map": maps[which]}.items():
-            _add(entries, "M", K=key).text = _text(value)
-    root.append(notes)
-    # As UTF-8 itself: Bio-Formats blanks a character reference such as &#181;, and drops the XML.
-    return ElementTree.tostring(root, "UTF-8", xml_declaration=True)
+    steps, sizes = layout.steps, [layout.sizes.get(axis, 1) for axis in "TZC"]
+    record = {**record, "map": maps[0], "channel_names": json.dumps(layout.channel_names)}
+    metadata: dict[str, Any] = {"axes": "TZCYX", "Info": INFO_KEY + json.dumps(record)}
+    if calibrated := "X" in steps and "Y" in steps:
+        metadata["unit"] = "um"
+    if "Z" in steps:
+        metadata |= {"spacing": steps["Z"], "zunit": "um"}
+    elif calibrated:
+        metadata["zunit"] = "pixel"
+    if "T" in steps:
+        metadata["finterval"] = steps["T"]
+    if sizes[2] > 1:
+        metadata["mode"] = "composite"
+    if layout.channel_colours:
+        ramps = (np.outer(colour, np.linspace(0, 1, 256)) for colour in layout.channel_colours)
+        metadata["LUTs"] = [ramp.round().astype(np.uint8) for ramp in ramps]
+    if layout.channel_names:
+        metadata["Labels"] = list(layout.channel_names) * (sizes[0] * sizes[1])
+    with warnings.catch_warnings(), tifffile.TiffWriter(path, byteorder="<", imagej=True) as file:
+        warnings.filterwarnings("ignore", ".*truncating ImageJ file")  # as ImageJ does past 4 GB
+        start, _ = file.write(
+            shape=(*sizes, *layout.plane_shape),
+            dtype=dtype,
+            photometric="minisblack",
+            metadata=metadata,
+            software="napari-prl",
+            resolution=(1 / steps["X"], 1 / steps["Y"]) if calibrated else None,
+            returnoffset=True,
+        )
+    return start
 
 
 class TiffMaps:
-    """Lays the whole file out first, uncompressed, and then takes tiles in any order."""
+    """Lays the whole file out first, uncompressed, and then takes tiles in any order.
+
+    `clipped` counts the pixels that an integer `dtype` could not hold.
+    """
 
     def __init__(
-        self, path: Path, layout: OmeLayout, maps: Sequence[str], provenance: Mapping[str, str]
+        self,
+        path: Path,
+        layout: OmeLayout,
+        maps: Sequence[str],
+        provenance: Mapping[str, str],
+        dtype: Any = np.float32,
+        imagej: bool = False,
     ) -> None:
         if math.prod(layout.plane_shape) > MOST_PLANE_PIXELS:
             raise ValueError(
                 f"The planes are {layout.plane_shape[0]:,} x {layout.plane_shape[1]:,}, past "
                 "the 536 megapixels that Fiji can open. Save as OME-Zarr (--format zarr)."
             )
-        self._layout, self._maps = layout, maps
-        description, steps = _ome_xml(layout, maps, provenance), layout.steps
-        pages = len(maps) * math.prod(layout.lengths)
-        size = pages * (4 * math.prod(layout.plane_shape) + 1024) + len(description)
-        calibrated = "X" in steps and "Y" in steps
-        with tifffile.TiffWriter(
-            path, bigtiff=size > _CLASSIC_BYTES, byteorder="<", ome=False
-        ) as file:
-            self._start, _ = file.write(
-                shape=(pages, *layout.plane_shape),
-                dtype="<f4",
-                photometric="minisblack",
-                description=description,
-                metadata=None,
-                software="napari-prl",
-                resolution=(1e4 / steps["X"], 1e4 / steps["Y"]) if calibrated else None,
-                resolutionunit="CENTIMETER" if calibrated else None,
-                returnoffset=True,
-            )
+        self._layout, self._maps, self._dtype = layout, maps, np.dtype(dtype).newbyteorder("<")
+        self._order = [a for a in "TZC" if a in layout.sizes] if imagej else list(layout.sizes)
+        lay_out = _lay_out_imagej if imagej else _lay_out_ome
+        self._start = lay_out(path, layout, maps, provenance, self._dtype)
         self._file = path.open("rb+")
+        self.clipped = 0
+
+    def _stored(self, name: str, values: NDArray[np.float32]) -> NDArray[Any]:
+        if self._dtype.kind == "f":
+            if (unbounded := values == np.inf).any():
+                bits = np.where(unbounded, np.uint32(UNBOUNDED_BITS), values.view(np.uint32))
+                values = bits.view(np.float32)
+            return np.ascontiguousarray(values, self._dtype)
+        limits, whole = np.iinfo(self._dtype), _ROUNDINGS.get(name, np.rint)(values)
+        held = np.nan_to_num(whole).clip(limits.min, limits.max)
+        self.clipped += int(np.count_nonzero(held != whole))
+        return np.ascontiguousarray(held, self._dtype)
 
     def write(
         self, plane: tuple[int, ...], place: tuple[slice, slice], maps: Mapping[str, NDArray[Any]]
     ) -> None:
         layout, (series, index) = self._layout, self._layout.locate(plane)
-        shape = (len(self._maps), layout.series, *layout.sizes.values(), *layout.plane_shape)
+        lengths = (layout.sizes[axis] for axis in self._order)
+        shape = (len(self._maps), layout.series, *lengths, *layout.plane_shape)
+        corner = (series, *(index[axis] for axis in self._order), place[0].start, place[1].start)
         for number, name in enumerate(self._maps):
-            corner = (number, series, *index.values(), place[0].start, place[1].start)
-            first = int(np.ravel_multi_index(corner, shape))
-            pixels = np.ascontiguousarray(maps[name], "<f4")
-            rows = [pixels] if pixels.shape[1] == shape[-1] else pixels
-            for row, values in enumerate(rows):
+            first = int(np.ravel_multi_index((number, *corner), shape))
+            pixels = self._stored(name, maps[name])
+            for row, values in enumerate([pixels] if pixels.shape[1] == shape[-1] else pixels):
                 self._file.seek(self._start + pixels.itemsize * (first + row * shape[-1]))
                 self._file.write(values.data)
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, Field, model_validator
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from napari_prl.files import atomic
@@ -20,7 +20,7 @@ from napari_prl.learn.muon import Muon
 from napari_prl.model.generator import Batch, Generator
 
 Batches = Callable[[np.random.Generator], Batch]
-Scores = dict[str, float]  # "loss", lower is better, chooses between checkpoints
+Validated = dict[str, float]  # "loss", lower is better, chooses between checkpoints
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -62,10 +62,10 @@ class Step:
     seconds: float
     spent: float
     loss: float
-    scores: Scores | None
+    scores: Validated | None
 
 
-def drafted(network: Generator, validate: Callable[[Generator], Scores]) -> Scores:
+def drafted(network: Generator, validate: Callable[[Generator], Validated]) -> Validated:
     """Validate with the network's cheaper posterior."""
     network.draft = True
     with torch.no_grad():
@@ -85,7 +85,7 @@ class Trainer:
         self,
         network: Generator,
         batches: Batches,
-        validate: Callable[[Generator], Scores],
+        validate: Callable[[Generator], Validated],
         recipe: Recipe,
         device: torch.device,
         checkpoint: Path | None = None,
@@ -94,7 +94,7 @@ class Trainer:
         self.batches, self.validate, self.recipe = batches, validate, recipe
         self.device, self.checkpoint = device, checkpoint
         self.step, self.seconds = 0, 0.0
-        self.history: list[Scores] = []
+        self.history: list[Validated] = []
         self.best = self._weights()
 
         hidden = network.hidden_filters() if recipe.muon_rate else []
@@ -130,7 +130,7 @@ class Trainer:
                 saved = self.seconds
             yield Step(self.step, self.seconds, self.spent, loss, scores)
 
-    def score(self) -> Scores:
+    def score(self) -> Validated:
         """Validate the present weights, and keep them if they are the best so far."""
         scores = drafted(self.network, self.validate)
         if self.history and scores["loss"] < min(past["loss"] for past in self.history):
@@ -169,7 +169,8 @@ class Trainer:
             for name, value in values.items()
         }
         with atomic(path) as draft:
-            save_file(tensors, draft, {"run": json.dumps([self.step, self.seconds, self.history])})
+            run = json.dumps([self.step, self.seconds, self.history])
+            draft.write_bytes(save(tensors, {"run": run}))  # so that a full disk is an OSError
 
     def _resume(self, path: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = {}

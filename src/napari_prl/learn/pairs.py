@@ -11,7 +11,7 @@ from napari_prl.inference.axes import Layout
 from napari_prl.io.image import Image
 from napari_prl.io.read import is_zarr
 from napari_prl.io.sources import as_images, close_files
-from napari_prl.learn.matching import match_folders, originals
+from napari_prl.learn.file_pairs import match_folders, originals
 
 SMALLEST_SIDE = 64
 MOST_PIXELS = 2**27

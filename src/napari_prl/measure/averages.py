@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from napari_prl.measure.variance import Values
 from napari_prl.model.posterior import ramps
-
-Values = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,6 @@ class Averages:
     `sd` is the average's own. `pixel_sd` and `pixel_slopes` are averages of its pixels'.
     """
 
-    observed: Values
     mean: Values
     sd: Values
     pixel_sd: Values

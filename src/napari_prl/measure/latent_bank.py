@@ -42,7 +42,11 @@ def bank() -> Tensor:
 
 
 def draw_scores(
-    loadings: Tensor, rows: NDArray[np.intp], columns: NDArray[np.intp], draws: int, seed: int
+    loadings: Tensor,
+    rows: NDArray[np.intp],
+    columns: NDArray[np.intp],
+    draws: int,
+    seed: int | tuple[int, ...],
 ) -> Tensor:
     """u at P pixels whose loadings are (FIELDS, P): (P, draws)."""
     start = np.random.default_rng(seed).integers(_SIZE)

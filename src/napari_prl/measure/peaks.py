@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from napari_prl.inference.patch import check_level
-from napari_prl.measure.averages import Values
 from napari_prl.measure.profiles import Profile
+from napari_prl.measure.variance import Values
+
+_FLAT_TOP = 0.72  # see _top_share; one Gaussian has 0.64
 
 
 def peak_shape(distance: Values, curves: Values, search: slice = slice(None)) -> Values:
@@ -35,6 +37,17 @@ def peak_shape(distance: Values, curves: Values, search: slice = slice(None)) ->
     return np.stack([height, np.interp(top + shift, index, distance), crossing(-1), crossing(1)])
 
 
+def _top_share(distance: Values, curves: Values, left: Values, right: Values) -> float:
+    """The width at three quarters of the height, dents included, over that at half: the median."""
+    shares = []
+    for curve, start, end in list(zip(curves.T, left, right, strict=True))[:200]:
+        if np.isfinite(end - start):
+            within = np.interp(np.linspace(start, end, 101), distance, curve)
+            high = np.flatnonzero(within >= (within[0] + within.max()) / 2)
+            shares.append(np.ptp(high) / 100)
+    return float(np.median(shares)) if shares else 0.0
+
+
 def peak_table(profile: Profile, level: float) -> pd.DataFrame:
     """Rows height, position and fwhm; columns estimate (the median), lower and upper."""
     averages, known = profile.averages, np.isfinite(profile.averages.mean)
@@ -52,11 +65,13 @@ def peak_table(profile: Profile, level: float) -> pd.DataFrame:
         raise no_peak
     # Every curve is asked about the same peak, not about whichever is its highest.
     search = slice(*np.searchsorted(distance, [left, right]))
-    height, position, left, right = peak_shape(distance, profile.curves()[known], search)
+    curves = profile.curves()[known]
+    height, position, left, right = peak_shape(distance, curves, search)
     check_level(level)
     shares = [0.5, (1 - level) / 2, (1 + level) / 2]
     table = np.quantile([height, position, right - left], shares, 1, method="inverted_cdf").T
     if table[0, 1] <= 0:
         raise no_peak
     rows = pd.Index(["height", "position", "fwhm"], name="quantity")
-    return pd.DataFrame(table, rows, ["estimate", "lower", "upper"])
+    two = _top_share(distance, curves, left, right) > _FLAT_TOP
+    return pd.DataFrame(table, rows, ["estimate", "lower", "upper"]).assign(may_be_two=two)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
@@ -14,14 +15,19 @@ from scipy import sparse
 
 from napari_prl.inference import patch as channel
 from napari_prl.inference.axes import Plane
-from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import normal_score
-from napari_prl.measure.averages import Averages, Values
+from napari_prl.measure.averages import Averages
+from napari_prl.measure.estimates import Estimate
+from napari_prl.measure.findings import summary
+from napari_prl.measure.footprints import Footprints, RawMeans, RawMeter
 from napari_prl.measure.latent_bank import MOST_DRAWS, draw_scores
+from napari_prl.measure.noise import NoiseModel
+from napari_prl.measure.photometry import Photometry
+from napari_prl.measure.variance import Values
 from napari_prl.model.posterior import merge
 
 Band = Literal["pointwise", "simultaneous"]
-DRAWS = 2000
+DRAWS, QUICK_DRAWS = 2000, 256
 MOST_POINTS = 2_000_000  # length times width
 _VALUES_AT_ONCE = 2**18
 _TAIL = 3.0  # about where the worst point of a whole curve lies, in SD
@@ -32,12 +38,16 @@ class Profile:
     """N points along a path. Those that reach outside the image or onto missing pixels are NaN.
 
     `centres` is (N, 2) in pixels, and `deviations` (N, draws) holds sampled curves minus the mean.
+    `raw` has the raw pixels' averages, and `check` what the check found in this channel.
     """
 
     centres: Values
     distance: Values
     averages: Averages
     deviations: NDArray[np.float32]
+    raw: RawMeans
+    noise: NoiseModel | None
+    check: str
 
     def curves(self, count: int | None = None) -> Values:
         """(N, count) sampled curves."""
@@ -61,18 +71,26 @@ class Profile:
         lower, upper = self.averages.bounds(_TAIL, stretch)
         return np.minimum(lower, pointwise[0]), np.maximum(upper, pointwise[1])
 
+    def unbiased(self, level: float, band: Band) -> Estimate:
+        """The raw profile with its noise. A simultaneous band takes the points as independent."""
+        points = np.count_nonzero(~np.isnan(self.raw.mean)) if band == "simultaneous" else 1
+        return self.raw.estimate(self.noise, level ** (1 / max(points, 1)))
+
     def table(self, level: float, band: Band) -> pd.DataFrame:
-        lower, upper = self.bounds(level, band)
+        (lower, upper), observed = self.bounds(level, band), self.unbiased(level, band)
         return pd.DataFrame(
             {
                 "distance": self.distance,
-                "observed": self.averages.observed,
+                "observed": observed.value,
+                "observed_lower": observed.lower,
+                "observed_upper": observed.upper,
                 "mean": self.averages.mean,
                 "lower": lower,
                 "upper": upper,
                 "y": self.centres[:, 0],
                 "x": self.centres[:, 1],
                 "band": band,
+                "check": self.check,
             }
         )
 
@@ -137,7 +155,7 @@ def _bilinear(
 
 
 def measure_profile(
-    image: ImagePosterior,
+    photometry: Photometry,
     plane: Plane,
     points: ArrayLike,
     width: int = 1,
@@ -149,6 +167,7 @@ def measure_profile(
     """Sample the posterior along a path. `to_physical` maps a (y, x) step to physical units."""
     if not isinstance(draws, Integral) or not 100 <= draws <= MOST_DRAWS:
         raise ValueError(f"draws is {draws!r}; expected a whole number from 100 to {MOST_DRAWS}.")
+    image, key = photometry.image, (seed, *plane)  # each plane has draws of its own
     places = _trace(_corners(points, width), int(width), np.asarray(to_physical, float))
     weights, rows, columns, inside = _bilinear(places, image.bounds.shape)
     patch = image.gather(plane, rows, columns)
@@ -157,7 +176,7 @@ def measure_profile(
     deviations = np.zeros((len(places), draws), np.float32)
     step, single = max(1, _VALUES_AT_ONCE // draws), weights.astype(np.float32)
     for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-        u = draw_scores(pixels[channel.LOADINGS, some], rows[some], columns[some], draws, seed)
+        u = draw_scores(pixels[channel.LOADINGS, some], rows[some], columns[some], draws, key)
         part = single[:, some]
         reached = slice(part.indices.min(), part.indices.max() + 1)
         deviations[reached] += part[reached] @ merge(pixels[channel.SLOPES, some, None], u).numpy()
@@ -167,7 +186,6 @@ def measure_profile(
     sums[~inside], deviations[~inside] = np.nan, np.nan
     sd = np.sqrt(np.einsum("ij,ij->i", deviations, deviations, dtype=float) / draws)
     averages = Averages(
-        observed=sums[:, channel.OBSERVED],
         mean=sums[:, channel.MEAN],
         # Where a point is one pixel, its SD is known exactly.
         sd=np.where(np.bincount(weights.indices, minlength=len(sd)) == 1, sums[:, -1], sd),
@@ -178,4 +196,29 @@ def measure_profile(
     )
     centres = places.mean(1)
     steps = np.linalg.norm(np.diff(centres, axis=0) @ np.transpose(to_physical), axis=1)
-    return Profile(centres, np.r_[0, steps.cumsum()], averages, deviations)
+    entries, noise = weights.tocoo(), photometry.noise(plane)
+    point, pixel = (index.astype(np.intp) for index in entries.coords)
+    footprints = Footprints(len(places), point, rows[pixel], columns[pixel], entries.data)
+    raw = RawMeans(*RawMeter(image, footprints, noise).measure([plane]).stacked()[:, 0])
+    raw.mean[np.isnan(averages.mean)] = np.nan
+    check = summary(photometry.findings(plane))
+    return Profile(centres, np.r_[0, steps.cumsum()], averages, deviations, raw, noise, check)
+
+
+def kymograph(
+    photometry: Photometry,
+    planes: Sequence[Plane],
+    points: ArrayLike,
+    width: int,
+    to_physical: ArrayLike,
+    level: float,
+) -> Generator[float, None, pd.DataFrame]:
+    """The tables of one line's profiles in `planes`, yielding the share that is done."""
+    tables = {}
+    for index, plane in enumerate(planes):
+        profile = measure_profile(
+            photometry, plane, points, width, to_physical=to_physical, draws=QUICK_DRAWS
+        )
+        tables[index] = profile.table(level, "pointwise")
+        yield len(tables) / len(planes)
+    return pd.concat(tables, names=["index"]).reset_index(0).reset_index(drop=True)

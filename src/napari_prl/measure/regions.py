@@ -1,8 +1,9 @@
-"""Regions' intensities, with intervals from the closed-form covariance of their pixels."""
+"""Regions, and the posterior of their means from the closed-form covariance of their pixels."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import Patch, normal_score
 from napari_prl.inference.tiles import Box, split
-from napari_prl.measure.averages import Averages, Values
+from napari_prl.measure.averages import Averages
+from napari_prl.measure.footprints import Footprints
+from napari_prl.measure.variance import Values
 from napari_prl.model.fields import REACH, correlation, covariance_with_sum
 
 _BLOCK = 384  # larger regions go block by block, so that time and memory follow their area
@@ -31,7 +34,7 @@ class Region(NamedTuple):
     weights: NDArray[Any]
 
 
-def regions_of(labels: NDArray[Any], shape: tuple[int, int]) -> Iterator[Region]:
+def _regions_of(labels: NDArray[Any], shape: tuple[int, int]) -> Iterator[Region]:
     """The regions of a (Y, X) label image or mask, by rising label; 0 is background."""
     if labels.shape != shape:
         raise ValueError(
@@ -51,6 +54,33 @@ def regions_of(labels: NDArray[Any], shape: tuple[int, int]) -> Iterator[Region]
         if name := int(names[number - 1]):
             box = Box(rows.start, columns.start, rows.stop, columns.stop)
             yield Region(name, box, numbers[rows, columns] == number)
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """The regions of one plane. They may overlap, and may have `names` by their labels."""
+
+    members: Sequence[Region]
+    names: Mapping[Any, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_labels(cls, labels: NDArray[Any], shape: tuple[int, int]) -> Self:
+        return cls(list(_regions_of(labels, shape)))
+
+    @cached_property
+    def labels(self) -> list[Any]:
+        return [region.label for region in self.members]
+
+    @cached_property
+    def footprints(self) -> Footprints:
+        entries = [np.empty((3, 0), np.intp)]
+        for number, (_, box, weights) in enumerate(self.members):
+            rows, columns = weights.nonzero()
+            entries.append(
+                np.stack([np.full_like(rows, number), rows + box.top, columns + box.left])
+            )
+        owners, rows, columns = np.concatenate(entries, 1)
+        return Footprints(len(self.members), owners, rows, columns, np.ones(len(rows)))
 
 
 @cache
@@ -80,24 +110,23 @@ def _totals(image: ImagePosterior, plane: Plane, region: Region) -> tuple[Values
     return totals.numpy(), floor
 
 
-def by_tile(image: ImagePosterior, regions: list[Region]) -> list[int]:
+def _by_tile(image: ImagePosterior, regions: Sequence[Region]) -> list[int]:
     """An order for the regions in which tiles are seldom computed twice, as only a few are kept."""
     return sorted(range(len(regions)), key=lambda index: image.plan.touching(regions[index].box))
 
 
-def region_table(
-    image: ImagePosterior, plane: Plane, regions: Iterable[Region], level: float
-) -> pd.DataFrame:
-    """Area in pixels, and mean and integrated intensity. Missing pixels are left out."""
-    regions, floor = list(regions), -np.inf
+def denoised_means(
+    image: ImagePosterior, plane: Plane, regions: Sequence[Region], level: float
+) -> Values:
+    """(3, regions): the posterior mean, lower and upper bound. Missing pixels are left out."""
+    floor = -np.inf
     totals = np.empty((len(regions), _VARIANCE + 1))
-    for index in by_tile(image, regions):
+    for index in _by_tile(image, regions):
         totals[index], floor = _totals(image, plane, regions[index])
     area = totals[:, _AREA]
     pixels = np.where(area > 0, area, np.nan)
     means = totals / pixels[:, None]
     averages = Averages(
-        observed=means[:, channel.OBSERVED],
         mean=means[:, channel.MEAN],
         sd=np.sqrt(totals[:, _VARIANCE].clip(0)) / pixels,
         pixel_sd=means[:, _PIXEL_SD],
@@ -105,20 +134,7 @@ def region_table(
         saturated=totals[:, channel.SATURATED] > 0,
         floor=floor,
     )
-    lower, upper = averages.bounds(normal_score(level))
-    return pd.DataFrame(
-        {
-            "label": [region.label for region in regions],
-            "area": area.round().astype(int),
-            "mean": averages.mean,
-            "lower": lower,
-            "upper": upper,
-            "integrated": averages.mean * area,
-            "integrated_lower": lower * area,
-            "integrated_upper": upper * area,
-            "observed": averages.observed,
-        }
-    )
+    return np.stack([averages.mean, *averages.bounds(normal_score(level))])
 
 
 def probability_brighter(image: ImagePosterior, plane: Plane, a: Region, b: Region) -> float:

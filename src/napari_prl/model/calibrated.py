@@ -119,7 +119,8 @@ class CalibratedPRL(Generator):
 
         # The finest level's last blocks and the head see only a few pixels, so they can skip
         # most of a tile's context.
-        near, halved, crop = zip(*map(self._near, core, (height, width)), strict=True)
+        rows, columns = self._near(core[0], height), self._near(core[1], width)
+        near, halved, crop = zip(rows, columns, strict=True)
         stem = self.stem(detail).contiguous(memory_format=torch.channels_last)
         if fused is not None:
             stem += self.context_stem(fused.leftovers)
@@ -169,9 +170,7 @@ class CalibratedPRL(Generator):
         return (ratios.add(1e-9).log() / 4).contiguous(memory_format=torch.channels_last)
 
     @staticmethod
-    def _context_cues(
-        fused: fusion.Fused, near: tuple[slice, ...], halved: tuple[slice, ...], size: Tensor
-    ) -> Tensor:
+    def _context_cues(fused: fusion.Fused, near: Crop, halved: Crop, size: Tensor) -> Tensor:
         """What fusion saw, how many planes it averaged, and how far that moved the plane."""
         moved = box_sum(fused.shift[..., *near].detach().square(), 3) / 9
         cues = [

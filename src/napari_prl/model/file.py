@@ -74,8 +74,20 @@ class Model:
             report=self.report,
         )
         with atomic(path) as draft:
+            if path.exists() and path.stat().st_size and not _is_model(path):
+                raise FileExistsError(
+                    f"{path} is not a napari-prl model, so it is not replaced. Choose another name."
+                )
             draft.write_bytes(save(weights, {_KEY: header.model_dump_json()}))
         return path
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return _KEY in (file.metadata() or {})
+    except SafetensorError:
+        return False
 
 
 def _require_finite(weights: dict[str, torch.Tensor], subject: str) -> None:

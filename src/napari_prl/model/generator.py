@@ -16,18 +16,17 @@ WHOLE = (slice(None), slice(None))
 class Batch(NamedTuple):
     """Training patches, each (B, H, W). NaN in `noisy` marks a pixel as missing.
 
-    The mean learns from `clean`, whose own noise does no harm if it is independent. The
-    intervals learn from `truth`, which has none: the truth itself, or a plausible draw of it.
+    `clean` may have noise of its own if that is independent. It does the mean no harm, and given
+    its `variance`, the intervals learn to hold the truth and not that noise.
     """
 
     noisy: Tensor
     clean: Tensor
-    truth: Tensor
     neighbours: Neighbours | None = None
+    variance: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        noisy, clean, truth = (plane.to(device) for plane in (self.noisy, self.clean, self.truth))
-        return Batch(noisy, clean, truth, self.neighbours and self.neighbours.to(device))
+        return Batch._make(None if part is None else part.to(device) for part in self)
 
 
 class Generator(nn.Module, ABC):

@@ -72,10 +72,12 @@ def quantile_loss(error: Tensor, offsets: Tensor, scores: Tensor, sd: Tensor) ->
     return pinball.mean(1) / sd + (balance * density).mean() * sd.log()
 
 
-def window_loss(error: Tensor, weighted: Tensor, windows: Windows) -> Tensor:
+def window_loss(
+    error: Tensor, weighted: Tensor, windows: Windows, own: Tensor | float = 0
+) -> Tensor:
     """Gaussian likelihood of the error's sum over each window.
 
-    `weighted` (B, FIELDS, H, W) is SD times loadings.
+    `weighted` (B, FIELDS, H, W) is SD times loadings, and `own` the reference's variance.
     """
 
     def between(length: int) -> Tensor:
@@ -86,7 +88,7 @@ def window_loss(error: Tensor, weighted: Tensor, windows: Windows) -> Tensor:
     total = error.new_zeros(())
     for rows, columns in windows:
         shares = covariance_with_sum(weighted, down * rows, across * columns)
-        variance = (rows @ shares @ columns).clamp_min(0) + 1e-12
+        variance = (rows @ (shares + own) @ columns).clamp_min(0) + 1e-12
         squared = (rows @ error @ columns).square() / variance
         # Linear in the error past 4 SD, so that one outlier cannot take over a step.
         fit = torch.where(squared < 16, squared, 8 * squared.clamp_min(16).sqrt() - 16)
@@ -104,12 +106,13 @@ def outline_loss(posterior: Posterior, batch: Batch, grid: tuple[Tensor, Tensor]
             scale = sd.mean((1, 2), keepdim=True) + 1e-12
             # Half of the outlines are drawn on the truth, and half on the result.
             on_truth = torch.arange(len(sd), device=sd.device)[:, None, None] % 2 == 0
-            guide = torch.where(known, torch.where(on_truth, batch.truth, posterior.mean), 0)
+            guide = torch.where(known, torch.where(on_truth, batch.clean, posterior.mean), 0)
             ridges = (guide - box_mean(guide, weight, 11)) * weight
             inside = ridges > 0.7 * box_mean(ridges.square(), weight, 25).sqrt()
-            miss = torch.where(inside, batch.truth - posterior.mean, 0) / scale
+            miss = torch.where(inside, batch.clean - posterior.mean, 0) / scale
         weighted = (inside * (sd / scale + 0.003))[:, None] * posterior.loadings
-        return window_loss(miss, weighted, [grid])
+        own = 0 if batch.variance is None else batch.variance * inside / scale.square()
+        return window_loss(miss, weighted, [grid], own)
 
 
 def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tensor:
@@ -122,7 +125,7 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         scaled = Posterior(posterior.mean, posterior.slopes / scale[:, None], posterior.loadings)
         with torch.no_grad():
             sd = (scaled.variance() + 1e-8).sqrt()
-            miss = torch.where(known, batch.truth - posterior.mean, 0) / scale
+            miss = torch.where(known, batch.clean - posterior.mean, 0) / scale
 
         error = torch.where(known, batch.clean - posterior.mean, 0) / scale
         # A patch's gradient grows with its contrast over its noise; one bead must not rule a step.
@@ -135,6 +138,15 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         scores = torch.tensor(_SCORES, device=miss.device)
         # By pixels alone, a patch that stands for a tiny image would have no say at all.
         weight = known * (known[0].numel() / count) ** 0.75
-        marginal = (weight * quantile_loss(miss, scaled.offsets(scores), scores, sd + 0.003)).mean()
-        joint = window_loss(miss, (known * (sd + 0.001))[:, None] * posterior.loadings, windows)
+        offsets, own = scaled.offsets(scores), torch.zeros_like(sd)
+        if batch.variance is not None:  # its quantiles add to the posterior's in squares
+            own = batch.variance * known / scale.square()
+            widened = (
+                offsets.square() + scores[:, None, None].square() * own[:, None] + 1e-12
+            ).sqrt()
+            offsets = offsets + scores.sign()[:, None, None] * (widened - offsets.abs())
+        spread = (sd.square() + own).sqrt() + 0.003
+        marginal = (weight * quantile_loss(miss, offsets, scores, spread)).mean()
+        weighted = (known * (sd + 0.001))[:, None] * posterior.loadings
+        joint = window_loss(miss, weighted, windows, own)
         return point + 1.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.4 * joint

@@ -14,11 +14,11 @@ WINDOW_REACH = max(GROUPS[-1])
 class Total(NamedTuple):
     """The (H, W) sum of some planes over their known pixels, and how many are known at each.
 
-    `count` is (1, 1) if every pixel of every plane is known.
+    `known` is (1, 1) if every pixel of every plane is known.
     """
 
     values: Tensor
-    count: Tensor
+    known: Tensor
 
     @classmethod
     def of(cls, plane: Tensor) -> Self:
@@ -28,7 +28,7 @@ class Total(NamedTuple):
         return cls(plane.nan_to_num(), (~plane.isnan()).to(torch.uint8))
 
     def plus(self, other: "Total") -> "Total":
-        return Total(self.values + other.values, self.count + other.count)
+        return Total(self.values + other.values, self.known + other.known)
 
 
 NO_PLANES = Total(torch.zeros(1, 1), torch.zeros(1, 1, dtype=torch.uint8))
@@ -48,8 +48,8 @@ class Neighbours(NamedTuple):
         """From a total for each of `GROUPS`."""
         means = torch.empty(len(totals), *shape)
         for mean, total in zip(means, totals, strict=True):
-            torch.div(total.values.expand(*shape), total.count.clamp_min(1), out=mean)
-        return cls(means, torch.stack(torch.broadcast_tensors(*(t.count for t in totals))))
+            torch.div(total.values.expand(*shape), total.known.clamp_min(1), out=mean)
+        return cls(means, torch.stack(torch.broadcast_tensors(*(t.known for t in totals))))
 
     @classmethod
     def around(

@@ -145,7 +145,7 @@ class PaperPRL(Generator):
         """Fit the spread and the correlation to held-out patches."""
         with torch.no_grad():
             mean, variance = self._moments(held_out.noisy)
-        error = (held_out.truth - mean).square().nanmean()
+        error = (held_out.clean - mean).square().nanmean()
         start = torch.stack([error / (variance.mean() + 1e-20), error]) / 2
         free = torch.zeros(2 + FIELDS, device=mean.device, requires_grad=True)
         optimiser, rng = torch.optim.Adam([free], 0.1), torch.Generator().manual_seed(0)
@@ -161,3 +161,6 @@ class PaperPRL(Generator):
 
     def widen(self, factor: float) -> None:
         self.spread = self.spread * factor**2
+
+    def hidden_filters(self) -> list[nn.Parameter]:
+        return [filters for filters in self.D[1:-1].parameters() if filters.ndim == 4]

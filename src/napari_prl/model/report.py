@@ -13,18 +13,29 @@ class _Record(BaseModel):
 
 
 class PairFit(_Record):
-    """How a reference was matched: noisy = gain * clean + offset, after moving it by `shift`."""
+    """How a reference was matched: noisy = gain * clean + offset, after moving it by `shift`.
+
+    `context` counts the neighbouring planes that were used. With `shared_frames`, the reference
+    held the noisy frame, which was taken out of it, or its neighbours, which were then not used.
+    """
 
     name: str
     gain: float
     offset: float
     shift: tuple[float, float]
     held_out: bool = False
+    context: int = 0
+    shared_frames: bool = False
 
     def __str__(self) -> str:
         fit = f"gain {self.gain:.4g}, offset {self.offset:.4g}"
         drift = f"shift ({self.shift[0]:+.2f}, {self.shift[1]:+.2f}) px"
-        return f"{self.name}: {fit}, {drift}" + ", held out" * self.held_out
+        notes = {
+            f"{self.context} planes of context": self.context,
+            "frames shared with the reference were left out": self.shared_frames,
+            "held out": self.held_out,
+        }
+        return ", ".join([f"{self.name}: {fit}", drift, *(note for note in notes if notes[note])])
 
 
 class Scores(_Record):
@@ -62,6 +73,7 @@ class Report(_Record):
     message: str = ""
     pairs: list[PairFit]
     left_out: list[str] = []  # planes of stacks that showed nothing to match
+    harmed: list[str] = []  # planes whose mean is further from the reference than the input
 
     @property
     def psnr(self) -> float:
@@ -74,6 +86,24 @@ class Report(_Record):
     @property
     def coverage(self) -> float:
         return self.after.coverage
+
+    @property
+    def verdict(self) -> str:
+        """What the scores come to, in plain words."""
+        if self.message:
+            return self.message
+        gain, held = self.psnr - self.after.input_psnr, f"{self.coverage:.0%} of the time"
+        if self.harmed:
+            quality = (
+                f"Do not use this model: it harmed {len(self.harmed)} of {len(self.pairs)} images, "
+                f"such as {self.harmed[0]}, which ended further from its reference than it began."
+            )
+        else:
+            quality = f"Denoising brought these images {gain:.1f} dB closer to their references."
+        if self.coverage < 0.93:
+            return f"{quality} The 95% intervals are too narrow: they hold {held}. Fine-tune it."
+        wide = ", so they are wider than they need be" * (self.coverage > 0.97)
+        return f"{quality} The 95% intervals hold {held}{wide}."
 
     def _columns(self) -> dict[str, Scores]:
         return (
@@ -96,7 +126,7 @@ class Report(_Record):
         return "\n".join([*map(str, self.pairs), *left_out])
 
     def __str__(self) -> str:
-        return "\n".join([self.matching(), "", self.table(), self.message]).rstrip()
+        return "\n\n".join([self.verdict, self.table(), self.matching()])
 
     def plot(self, path: str | os.PathLike[str]) -> Path:
         """Draw actual against nominal coverage into a .png, .svg or .pdf file."""
@@ -111,5 +141,9 @@ class Report(_Record):
             axes.plot(list(scores.calibration), list(scores.calibration.values()), "o-", label=name)
         axes.legend()
         with atomic(path := Path(path).expanduser()) as draft:
+            if path.exists() and path.stat().st_size and b"Matplotlib" not in path.read_bytes():
+                raise FileExistsError(
+                    f"{path} is not a plot, so it is not replaced. Choose another name."
+                )
             figure.savefig(draft, format=path.suffix[1:] or "png")
         return path

@@ -2,27 +2,39 @@
 
 import itertools
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from napari_prl.background import ahead
+from napari_prl.files import recover
 from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import MAPS, check_level, check_maps
 from napari_prl.inference.plan import ContextLike
 from napari_prl.io.image import Image
-from napari_prl.io.read import find_images, provenance_of, stem
-from napari_prl.io.sources import as_images, close_files
-from napari_prl.results.export import check_target, provenance, write_in_parallel, write_tiles
+from napari_prl.io.read import provenance_of
+from napari_prl.io.sources import Overrides, close_files
+from napari_prl.io.stamps import require_unchanged
+from napari_prl.results import provenance
+from napari_prl.results.check import PassingCheck
+from napari_prl.results.export import Export
+from napari_prl.results.inputs import USERS_ERRORS, Input, Summary, open_inputs
+from napari_prl.results.targets import (
+    INTENSITIES,
+    SUFFIXES,
+    Format,
+    Target,
+    check_replacing,
+    require_room,
+    resolved,
+)
 
-Format = Literal["tiff", "zarr"]
 _PRELOADED_PIXELS = 2048**2
 
 
@@ -31,8 +43,9 @@ class Job:
     """One series, and those of its files that are still to be written."""
 
     image: Image
-    targets: dict[Path, list[str]]
-    record: dict[str, str] = field(default_factory=dict)  # filled in when it starts
+    targets: list[Target]
+    record: provenance.Record = field(default_factory=dict)  # filled in when it starts
+    findings: list[str] = field(default_factory=list)
     error: Exception | None = None
 
     @property
@@ -40,35 +53,22 @@ class Job:
         return math.prod(self.image.pixels.shape)
 
 
-@dataclass
-class Summary:
-    """What became of each input."""
-
-    written: list[str] = field(default_factory=list)
-    done_before: list[str] = field(default_factory=list)
-    passed_over: list[Path] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        counts: dict[str, Sequence[object]] = {
-            "done before": self.done_before,
-            "earlier outputs passed over": self.passed_over,
-            "failed": self.failed,
-        }
-        parts = [f"{len(items)} {what}" for what, items in counts.items() if items]
-        return "\n".join([", ".join([f"{len(self.written)} denoised", *parts]) + ".", *self.failed])
-
-
-def _inputs(paths: Sequence[Path]) -> tuple[list[Path], Path]:
-    """The files, and the folder whose tree the outputs mirror."""
-    files, roots = [], []
-    for path in (Path(os.path.abspath(path.expanduser())) for path in paths):
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist. Check the path.")
-        found = list(find_images(path)) if path.is_dir() else [path]
-        files += found
-        roots.append(path.parent if found == [path] else path)
-    return list(dict.fromkeys(files)), Path(os.path.commonpath(roots))
+def _output_names(inputs: list[Input]) -> Iterator[tuple[Input, Image, Path]]:
+    """Each series with the start of its outputs' paths, below the output folder."""
+    wanted = Counter((one.place.parent, i.name.casefold()) for one in inputs for i in one.images)
+    owners: dict[str, Path] = {}
+    for one in inputs:
+        for image in one.images:
+            name = one.place.with_name(image.name)
+            if wanted[one.place.parent, image.name.casefold()] > 1:  # they keep their extensions
+                name = one.place.with_name(
+                    one.path.name + f"_s{image.series}" * (len(one.images) > 1)
+                )
+            if (other := owners.setdefault(str(name).casefold(), one.path)) != one.path:
+                raise FileExistsError(
+                    f"{other} and {one.path} would give the same outputs. Rename one."
+                )
+            yield one, image, name
 
 
 class Batch:
@@ -84,123 +84,134 @@ class Batch:
         context: ContextLike = "auto",
         maps: Sequence[str] = MAPS,
         format: Format = "tiff",
+        dtype: str = "float32",
+        overrides: Overrides | None = None,
+        stack: bool = False,
         overwrite: bool = False,
     ) -> None:
-        check_level(level)
         if output.is_file():
             raise NotADirectoryError(f"{output} is a file; give a folder for the results.")
-        self.engine, self.level, self.summary, self.jobs = engine, level, Summary(), list[Job]()
-        self.context = context
-        files, root = _inputs(paths)
-        opened = dict(self._open(files))
-        if not opened and not self.summary.failed:
-            raise FileNotFoundError(
-                f"There is no image to denoise in {', '.join(map(str, paths))}. Expected TIFF, "
-                "PNG, ND2, LIF, CZI or OME-Zarr files that are not earlier results."
-            )
-        suffix = {"tiff": ".ome.tif", "zarr": ".ome.zarr"}[format]
-        stems = Counter((file.parent, stem(file).casefold()) for file in opened)
-        owners: dict[str, Path] = {}
-        for file, images in opened.items():
-            # Files that differ only in their extension keep it.
-            base = stem(file) if stems[file.parent, stem(file).casefold()] == 1 else file.name
-            for image in images:
-                name = file.parent.relative_to(root) / (base + image.name.removeprefix(stem(file)))
-                if (other := owners.setdefault(str(name).casefold(), file)) != file:
-                    raise FileExistsError(
-                        f"{other} and {file} would give the same outputs. Rename one."
-                    )
-                targets = {output / f"{name}_{map}{suffix}": [map] for map in check_maps(maps)}
-                self._plan(Job(image, targets), opened, overwrite)
-
-    def _open(self, files: list[Path]) -> Iterator[tuple[Path, list[Image]]]:
-        covered: set[Path] = set()  # each file of a multi-file set opens the whole set
-        for file in files:
-            if file in covered:
-                continue
+        self.engine, self.level, self.context = engine, check_level(level), context
+        self.overwrite, self.summary, self.jobs = overwrite, Summary(), list[Job]()
+        inputs = list(open_inputs(paths, overrides or Overrides(), self.summary, stack))
+        self._inputs = resolved(image for one in inputs for image in one.images)
+        for one, image, name in _output_names(inputs):
+            targets = [
+                Target.of(
+                    output / f"{name}_{map}{SUFFIXES[format]}",
+                    [map],
+                    image,
+                    format,
+                    dtype if map in INTENSITIES else "float32",
+                )
+                for map in check_maps(maps)
+            ]
             try:
-                images = as_images(file)
-                if not images[0].provenance:
-                    for image in images:  # each must have the axis that is asked for
-                        self._posterior(image.pixels, image)
-            except (OSError, ValueError, TypeError, ImportError) as error:
-                self._fail(file, error)
+                self._posterior(image)  # it must have the axis that is asked for
+            except ValueError as error:
+                self.summary.fail(one.path, error)
                 continue
-            covered.update(*(image.files for image in images))
-            if images[0].provenance:
-                self.summary.passed_over.append(file)
+            if targets := [target for target in targets if not self._is_done(image, target)]:
+                self.jobs.append(Job(image, targets))
             else:
-                yield file, images
+                self.summary.done_before.append(image.name)
+        require_room(output, self._growth())
 
-    def _posterior(self, pixels: Any, image: Image) -> ImagePosterior:
-        return ImagePosterior(
-            pixels, Layout.of(pixels.shape, image.axes), self.engine, self.context
+    def _posterior(self, image: Image) -> ImagePosterior:
+        layout = Layout.of(image.pixels.shape, image.axes)
+        return ImagePosterior(image.pixels, layout, self.engine, self.context)
+
+    def _record(self, image: Image) -> provenance.Record:
+        return provenance.of_settings(self._posterior(image), self.level) | provenance.of_source(
+            image
         )
 
-    def _record(self, image: Image) -> dict[str, str]:
-        return provenance(self._posterior(image.pixels, image), self.level, image)
-
-    def _fail(self, file: Path, error: Exception) -> None:
-        self.summary.failed.append(str(error) if str(file) in str(error) else f"{file}: {error}")
-
-    def _plan(self, job: Job, inputs: dict[Path, list[Image]], overwrite: bool) -> None:
-        for path in list(job.targets):
-            check_target(path, inputs if path.exists() and overwrite else job.image.files)
-            if path.exists() and not overwrite:
-                if not _made_as(path, self._record(job.image)):
-                    raise FileExistsError(
-                        f"{path} exists, and was not made from this input with this model, "
-                        "level and context. Choose another output folder, or pass --overwrite."
-                    )
-                del job.targets[path]
-        if job.targets:
-            self.jobs.append(job)
-        else:
-            self.summary.done_before.append(job.image.name)
+    def _is_done(self, image: Image, target: Target) -> bool:
+        """Refuses a target that is in the way."""
+        recover(path := target.path)
+        if self.overwrite or not path.exists() or path.resolve() in self._inputs:
+            check_replacing(path, self._inputs, self.overwrite)
+            return False
+        if not provenance.made_alike(
+            provenance_of(path), self._record(image) | {"dtype": target.dtype}
+        ):
+            raise FileExistsError(
+                f"{path} exists, and was not made from this input with this model, level and "
+                "context. Choose another output folder, or pass --overwrite."
+            )
+        return True
 
     @property
     def pixels(self) -> int:
         """The total of what `run` yields."""
         return sum(job.pixels for job in self.jobs)
 
+    @property
+    def size(self) -> int:
+        """The bytes that it will write, before any compression."""
+        return sum(target.size(job.image) for job in self.jobs for target in job.targets)
+
+    def _growth(self) -> int:
+        """The room that it needs. An earlier result goes only once the new one is complete."""
+        replaced = [
+            sum(t.size(job.image) for t in job.targets if t.path.exists()) for job in self.jobs
+        ]
+        return self.size - sum(replaced) + max(replaced, default=0)
+
     def _posteriors(self, preload: bool) -> Iterator[tuple[Job, ImagePosterior]]:
         for job in self.jobs:
-            pixels = job.image.pixels
+            image = job.image
             try:
-                job.record = self._record(job.image)
+                job.record = self._record(image)
                 if preload and job.pixels <= _PRELOADED_PIXELS:
-                    pixels = np.asarray(pixels)
-            except (OSError, ValueError) as error:
+                    image = replace(image, pixels=np.asarray(image.pixels))
+                require_unchanged(image.stamp, image.files)
+            except USERS_ERRORS as error:
                 job.error = error
-            yield job, self._posterior(pixels, job.image)
+            yield job, self._posterior(image)
+
+    def _tiles(self, job: Job, posterior: ImagePosterior) -> Iterator[TileMaps]:
+        check = PassingCheck(posterior)
+        names = dict.fromkeys([*(target.maps[0] for target in job.targets), "mean", "variance"])
+        for tile in posterior.maps(list(names), self.level, keep=False):
+            check.see(*tile)
+            yield tile
+            if job.error:  # its writer gave up
+                return
+        job.findings = check.finish(job.image).findings
 
     def _computed(self) -> Iterator[tuple[tuple[Job, ImagePosterior], TileMaps | None]]:
         """Each job's tiles, then None."""
         for job, posterior in ahead(self._posteriors(preload=True)):
-            names = [name for (name,) in job.targets.values()]
             try:
-                for tile in () if job.error else posterior.maps(names, self.level, keep=False):
+                for tile in () if job.error else self._tiles(job, posterior):
                     yield (job, posterior), tile
-                    if job.error:  # its writer gave up
-                        break
             except Exception as error:
                 job.error = error
             yield (job, posterior), None
 
-    def _settle(self, job: Job, writing: Iterator[int]) -> Iterator[int]:
-        left = job.pixels
+    def _settle(self, job: Job, export: Export, writing: Iterator[int]) -> Iterator[int]:
+        left, name = job.pixels, job.image.name
         try:
+            if job.error:
+                raise job.error
             for pixels in writing:
                 left -= pixels
                 yield pixels
-            self.summary.written.append(job.image.name)
+            self.summary.written.append(name)
+            self.summary.notices += [f"{name}: {export.notice}"] * bool(export.notice)
+            self.summary.findings += [f"{name}: {finding}" for finding in job.findings]
         except Exception as error:
             job.error = error
-            self._fail(job.image.files[0], error)
+            self.summary.fail(job.image.files[0], error)
             yield left
         finally:
             writing.close()  # type: ignore[attr-defined]
             close_files(job.image)
+
+    def _export(self, job: Job, posterior: ImagePosterior) -> Export:
+        tile = posterior.tiles[0].shape
+        return Export(job.image, job.targets, job.record, tile, self._inputs, self.overwrite, True)
 
     def run(self, client: Any = None) -> Iterator[int]:
         """Work, yielding pixels done. Reading, the network and writing overlap.
@@ -209,24 +220,15 @@ class Batch:
         """
         if client is not None:
             for job, posterior in self._posteriors(preload=False):
-                arguments = (job.image, posterior, self.level, job.targets, job.record, client)
-                yield from self._settle(job, write_in_parallel(*arguments))
+                export = self._export(job, posterior)
+                yield from self._settle(job, export, export.write_in_parallel(posterior, client))
             return
         for (job, posterior), items in itertools.groupby(ahead(self._computed()), lambda i: i[0]):
-            tiles = _unless_failed(job, (tile for _, tile in items))
-            yield from self._settle(
-                job, write_tiles(job.image, posterior, tiles, job.targets, job.record)
-            )
+            export, tiles = self._export(job, posterior), (tile for _, tile in items)
+            yield from self._settle(job, export, export.write(_unless_failed(job, tiles)))
 
 
 def _unless_failed(job: Job, tiles: Iterable[TileMaps | None]) -> Iterator[TileMaps]:
     yield from filter(None, tiles)
     if job.error:
         raise job.error
-
-
-def _made_as(path: Path, record: dict[str, str]) -> bool:
-    found = {"context": "none", **provenance_of(path)}  # 0.2.0 used none, and did not say so
-    return all(
-        found.get(key) == record[key] for key in ("weights", "level", "context", "source_id")
-    )

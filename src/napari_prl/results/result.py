@@ -1,37 +1,56 @@
 """What `run` returns."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
-from numpy.typing import ArrayLike
 
 from napari_prl.background import ahead
 from napari_prl.inference.axes import Layout, Plane, relative
-from napari_prl.inference.engine import Engine
+from napari_prl.inference.engine import DEFAULT_TILE, Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import MAPS, check_level, check_maps
 from napari_prl.inference.plan import ContextLike
+from napari_prl.inference.tiles import Box, split
 from napari_prl.io.image import Image
-from napari_prl.io.sources import is_dask
+from napari_prl.io.sources import is_dask, refuse_result
 from napari_prl.progress import Progress, drain
-from napari_prl.results import export
+from napari_prl.results import provenance
+from napari_prl.results.export import Export
+from napari_prl.results.measurable import Measurable
+from napari_prl.results.targets import (
+    INTENSITIES,
+    Format,
+    Target,
+    check_replacing,
+    require_room,
+    resolved,
+)
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from napari_prl.measure.photometry import Photometry
 
-    from napari_prl.measure.profiles import Band, Profile
+_CHECKED_PIXELS = 2**20  # from here on, the check adds less than a tenth to the time
+_PACKAGE = str(Path(__file__).parents[1])
 
-PlaneLike = int | Sequence[int] | None
+
+class CheckWarning(UserWarning):
+    """The photons do not agree with a result."""
 
 
-class Result:
+def _moments(layout: Layout, maps: Mapping[str, Any], plane: Plane, box: Box) -> tuple[Any, Any]:
+    mean, variance = (layout.read(maps[name], plane, *box.slices) for name in ("mean", "variance"))
+    return mean, variance
+
+
+class Result(Measurable):
     """The posterior of an image.
 
     Maps are float32 in the input's shape and units: dask arrays for a dask input, and NumPy
@@ -58,6 +77,7 @@ class Result:
         context: ContextLike = "auto",
         progress: Progress = False,
     ) -> None:
+        refuse_result(image)
         self.image, self.level, self.model = image, check_level(level), engine.model
         self.layout = Layout.of(image.pixels.shape, image.axes)
         self.posterior = ImagePosterior(image.pixels, self.layout, engine, context)
@@ -65,13 +85,40 @@ class Result:
         self._progress = progress
         self._maps: dict[str, Any] = {}
 
+    @property
+    def _measured(self) -> ImagePosterior:
+        return self.posterior
+
     def __repr__(self) -> str:
         layout = f"{self.layout.axes} {self.layout.shape}"
         settings = f"model {self.model.name!r}, level {self.level}, context {self.context!r}"
         return f"<Result {layout}, {settings}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_progress": False}
+        kept = {name: value for name, value in vars(self).items() if name != "photometry"}
+        return kept | {"_progress": False}
+
+    @cached_property
+    def photometry(self) -> "Photometry":  # type: ignore[override]
+        """Each channel's fitted noise, and what the check finds in it."""
+        from napari_prl.measure.photometry import Photometry
+
+        held = self._held(self.level)
+        if not (self.has_model and {"mean", "variance"} <= held.keys()):
+            return Photometry(self._measured)
+        return Photometry(self._measured, partial(_moments, self.layout, held))
+
+    def _held(self, level: float) -> Mapping[str, Any]:
+        """The maps at this level that need no pass of the network."""
+        return self._maps if level == self.level and not is_dask(self.image.pixels) else {}
+
+    def _require_memory(self, maps: int) -> None:
+        needed = 4 * self.layout.size * maps
+        if needed > (available := psutil.virtual_memory().available):
+            raise MemoryError(
+                f"The result needs {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is free. "
+                "Pass the image as a path or a dask array, and stream it with result.save()."
+            )
 
     def _compute(
         self, names: Sequence[str], level: float, samples: int = 0, seed: int = 0
@@ -81,12 +128,7 @@ class Result:
             from napari_prl.inference.lazy import lazy_maps
 
             return lazy_maps(self.posterior, names, level, samples=samples, seed=seed)
-        needed = 4 * self.layout.size * (len(names) + samples)
-        if needed > (available := psutil.virtual_memory().available):
-            raise MemoryError(
-                f"The result needs {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB is free. "
-                "Pass the image as a path or a dask array, and stream it with result.save()."
-            )
+        self._require_memory(len(names) + samples)
         arrays = self.layout.blank_maps(names, samples)
 
         def fill() -> Iterator[int]:
@@ -99,28 +141,35 @@ class Result:
 
     def maps(self) -> dict[str, Any]:
         """`mean`, `variance`, `lower` and `upper` by name, from one pass of the network."""
-        self._maps = self._maps or self._compute(MAPS, self.level)
+        if not self._maps:
+            self._maps = self._compute(MAPS, self.level)
+            if self.layout.size >= _CHECKED_PIXELS and not is_dask(self.image.pixels):
+                for finding in self.check().findings:
+                    warnings.warn(finding, CheckWarning, skip_file_prefixes=(_PACKAGE,))
         return dict(self._maps)
+
+    def _map(self, name: str) -> Any:
+        return self.maps()[name]
 
     @property
     def mean(self) -> Any:
         """The denoised image."""
-        return self.maps()["mean"]
+        return self._map("mean")
 
     @property
     def variance(self) -> Any:
         """Each pixel's posterior variance. Neighbours are correlated: do not add these up."""
-        return self.maps()["variance"]
+        return self._map("variance")
 
     @property
     def lower(self) -> Any:
         """The lower end of each pixel's central credible interval at `level`."""
-        return self.maps()["lower"]
+        return self._map("lower")
 
     @property
     def upper(self) -> Any:
         """The upper end of each pixel's central credible interval at `level`."""
-        return self.maps()["upper"]
+        return self._map("upper")
 
     def interval(self, level: float) -> tuple[Any, Any]:
         """(lower, upper) at another level, such as 0.68."""
@@ -139,157 +188,39 @@ class Result:
             )
         return self._compute((), self.level, int(n), int(seed))["samples"]
 
-    def methods(self) -> str:
+    @cached_property
+    def source_record(self) -> provenance.Record:
+        """The input's name and fingerprint."""
+        return provenance.of_source(self.image)
+
+    def _settings(self, level: float) -> provenance.Record:
+        return provenance.of_settings(self.posterior, level)
+
+    def record(self, level: float) -> provenance.Record:
+        """What a file or a table at this level records of how it was made."""
+        return self._settings(level) | self.source_record
+
+    def methods(self, level: float | None = None) -> str:
         """A sentence for a paper, with the version and the weights that made this result."""
-        return export.methods_text(self.posterior, self.level)
-
-    def _level(self, level: float | None) -> float:
-        return self.level if level is None else level
-
-    def _profile(
-        self, points: ArrayLike, width: int, plane: PlaneLike, draws: int, seed: int
-    ) -> tuple["Profile", str]:
-        from napari_prl.measure.profiles import measure_profile
-
-        calibrated = {"Y", "X"} <= self.image.steps.keys()
-        scale = np.diag([self.image.steps[axis] if calibrated else 1 for axis in "YX"])
-        profile = measure_profile(
-            self.posterior,
-            self.layout.plane(plane),
-            points,
-            width,
-            to_physical=scale,
-            draws=draws,
-            seed=seed,
-        )
-        return profile, "µm" if calibrated else "px"
-
-    def profile(
-        self,
-        points: ArrayLike,
-        width: int = 1,
-        *,
-        plane: PlaneLike = None,
-        band: "Band" = "pointwise",
-        level: float | None = None,
-        draws: int = 2000,
-        seed: int = 0,
-    ) -> "pd.DataFrame":
-        """The intensity along a line or polyline through (y, x) `points`, averaged across `width`.
-
-        A "pointwise" `band` holds the truth at each point with probability `level`; a
-        "simultaneous" one holds the whole curve. Points that reach outside the image are NaN.
-
-        Returns
-        -------
-        DataFrame
-            distance, observed, mean, lower, upper, y, x, band. Distance is in micrometres if
-            the image is calibrated and in pixels if not, as `attrs["unit"]` says.
-        """
-        profile, unit = self._profile(points, width, plane, draws, seed)
-        table = profile.table(self._level(level), band)
-        table.attrs = {"unit": unit, "level": self._level(level), "band": band}
-        return table
-
-    def peak(
-        self,
-        points: ArrayLike,
-        width: int = 1,
-        *,
-        plane: PlaneLike = None,
-        level: float | None = None,
-        draws: int = 2000,
-        seed: int = 0,
-    ) -> "pd.DataFrame":
-        """The highest peak of a profile whose two ends lie on the background.
-
-        Returns
-        -------
-        DataFrame
-            Rows height (above the ends), position and fwhm; columns estimate, lower and upper.
-        """
-        from napari_prl.measure.peaks import peak_table
-
-        profile, unit = self._profile(points, width, plane, draws, seed)
-        table = peak_table(profile, self._level(level))
-        table.attrs = {"unit": unit, "level": self._level(level)}
-        return table
-
-    def _regions(self, labels: Any, plane: Plane) -> list[Any]:
-        from napari_prl.measure.regions import regions_of
-
-        if np.shape(labels) == self.layout.shape:
-            labels = self.layout.read(
-                labels if hasattr(labels, "dtype") else np.array(labels), plane
-            )
-        return list(regions_of(np.asarray(labels), self.layout.plane_shape))
-
-    def regions(
-        self,
-        labels: Any,
-        *,
-        plane: PlaneLike = None,
-        along: int | str | None = None,
-        level: float | None = None,
-    ) -> "pd.DataFrame":
-        """The intensity of each region of `labels`, which has a plane's shape or the image's.
-
-        `along` follows the regions along an axis, given by number or letter; `plane` then
-        indexes the axes that remain.
-
-        Returns
-        -------
-        DataFrame
-            label, area (pixels), mean, lower, upper, integrated, integrated_lower,
-            integrated_upper, observed; area_um2 if calibrated; and index with `along`.
-        """
-        import pandas as pd
-
-        from napari_prl.measure.regions import region_table
-
-        planes = [self.layout.plane(plane)] if along is None else self.layout.along(along, plane)
-        tables, regions = [], None
-        for index, each in enumerate(planes):
-            if regions is None or np.ndim(labels) > 2:
-                regions = self._regions(labels, each)
-            tables.append(region_table(self.posterior, each, regions, self._level(level)))
-            if along is not None:
-                tables[-1].insert(0, "index", index)
-        table = pd.concat([t for t in tables if len(t)] or tables[:1], ignore_index=True)
-        if {"Y", "X"} <= self.image.steps.keys():
-            table["area_um2"] = table["area"] * math.prod(self.image.steps[axis] for axis in "YX")
-        table.attrs = {"level": self._level(level)}
-        return table
-
-    def probability_brighter(
-        self, labels: Any, a: int, b: int, *, plane: PlaneLike = None
-    ) -> float:
-        """The probability that the mean intensity of region `a` is above that of region `b`."""
-        from napari_prl.measure.regions import probability_brighter
-
-        index = self.layout.plane(plane)
-        regions = {region.label: region for region in self._regions(labels, index)}
-        if a == b or not {a, b} <= regions.keys():
-            raise ValueError(
-                f"a is {a!r} and b is {b!r}; expected two different labels of this plane."
-            )
-        return probability_brighter(self.posterior, index, regions[a], regions[b])
+        tuned = any(stage.get("stage") == "fine-tuning" for stage in self.model.provenance)
+        return provenance.methods_text(self._settings(self._level(level)), tuned)
 
     def _tiles(
         self, names: Sequence[str], level: float, planes: list[Plane] | None
-    ) -> Iterator[TileMaps]:
-        held = level == self.level and set(names) <= self._maps.keys()
-        if not held or is_dask(self.image.pixels):
-            yield from ahead(self.posterior.maps(names, level, planes))
-            return
-        for plane, tile in self.posterior.plan.steps(planes, self.posterior.tiles):
-            maps = {n: self.layout.read(self._maps[n], plane, *tile.slices) for n in names}
-            yield plane, tile, maps
+    ) -> tuple[tuple[int, int], Iterator[TileMaps]]:
+        """The tiles' shape, and the tiles: from maps that are held, or else from the network."""
+        if not set(names) <= (held := self._held(level)).keys():
+            return self.posterior.tiles[0].shape, ahead(self.posterior.maps(names, level, planes))
+        tiles = split(Box(0, 0, *self.layout.plane_shape), DEFAULT_TILE)
+        return tiles[0].shape, (
+            (plane, tile, {n: self.layout.read(held[n], plane, *tile.slices) for n in names})
+            for plane in planes or self.layout.planes()
+            for tile in tiles
+        )
 
     def saving(
         self,
-        path: Path,
-        maps: Sequence[str],
+        target: Target,
         level: float,
         overwrite: bool,
         *,
@@ -300,37 +231,54 @@ class Result:
 
         `parallel` lets dask's workers write. `planes` limits the file to a block of planes.
         """
-        names = check_maps(maps)
-        export.check_target(path, self.image.files)
-        if path.exists() and not overwrite:
-            raise FileExistsError(
-                f"{path} exists already. Choose another name, or pass overwrite=True."
-            )
-        image, targets = self.image, {path: names}
-        record = export.provenance(self.posterior, level, image)
-        if parallel and not planes and is_dask(image.pixels) and path.suffix.lower() == ".zarr":
-            return export.write_in_parallel(image, self.posterior, level, targets, record)
-        tiles = self._tiles(names, level, planes)
-        if planes:
-            image = replace(image, pixels=np.broadcast_to(0, self.layout.holding(planes).shape))
-            tiles = ((relative(plane, planes[0]), tile, part) for plane, tile, part in tiles)
+        image, record, inputs = self.image, self.record(level), resolved([self.image])
+        shape, tiles = self._tiles(target.maps, level, planes)
+        if planes and (part := self.layout.holding(planes)) != self.layout:
+            image = replace(image, pixels=np.broadcast_to(0, part.shape))
+            tiles = ((relative(plane, planes[0]), tile, maps) for plane, tile, maps in tiles)
+            record["shape"] = " ".join(map(str, part.shape))
             record["first_plane"] = " ".join(map(str, planes[0]))
-        return export.write_tiles(image, self.posterior, tiles, targets, record)
+        check_replacing(target.path, inputs, overwrite)
+        require_room(target.path, target.size(image))
+        export = Export(image, [target], record, shape, inputs, overwrite)
+        if parallel and is_dask(image.pixels) and target.format == "zarr":
+            yield from export.write_in_parallel(self.posterior)
+        else:
+            yield from export.write(tiles)
+        if export.notice:
+            warnings.warn(f"{target.path}: {export.notice}", stacklevel=4)
 
     def save(
-        self, path: str | os.PathLike[str], maps: Sequence[str] = MAPS, *, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        maps: Sequence[str] | None = None,
+        *,
+        format: Format | None = None,
+        dtype: str = "float32",
+        overwrite: bool = False,
     ) -> Path:
-        """Write one .ome.tif or .ome.zarr with a series for each map, plane by plane.
+        """Write one file with a series for each map, plane by plane.
 
-        `maps` may also hold "sd", "width" and "noise". The file keeps the input's calibration,
-        records the model, level and version, and appears only once it is complete. An input is
-        never replaced.
+        The file keeps the input's calibration, records how it was made, and appears only once it
+        is complete. `overwrite` replaces an earlier result, and nothing else.
+
+        Parameters
+        ----------
+        path : ends in .ome.tif or .ome.zarr, or in .tif with `format="imagej"`
+        maps : by default mean, variance, lower and upper; also "sd", "width" and "noise"
+        format : "imagej", optional
+            A hyperstack of one map, the mean by default, that Fiji opens with no import dialog.
+        dtype : "float32" or "source"
+            The source's integer type, for the mean and the bounds in a TIFF. Values are rounded,
+            and a warning counts any that are clipped.
         """
-        path = Path(path).expanduser()
+        usual = INTENSITIES if dtype == "source" else self._usual_maps()
+        names = check_maps((["mean"] if format == "imagej" else usual) if maps is None else maps)
+        target = Target.of(Path(path).expanduser(), names, self.image, format, dtype)
         drain(
-            self.saving(path, maps, self.level, overwrite),
-            self.layout.size,
-            "Saving",
-            self._progress,
+            self.saving(target, self.level, overwrite), self.layout.size, "Saving", self._progress
         )
-        return path
+        return target.path
+
+    def _usual_maps(self) -> Sequence[str]:
+        return MAPS

@@ -15,7 +15,7 @@ _HOTTEST = 50
 def _filter(image: Pixels, down: ArrayLike, across: ArrayLike) -> Pixels:
     """A separable filter that keeps the total."""
     for axis, taps in enumerate((down, across)):
-        image = ndimage.correlate1d(image, np.divide(taps, np.sum(taps)), axis)
+        image = ndimage.correlate1d(image, np.divide(taps, np.asarray(taps).sum()), axis)
     return image
 
 
@@ -37,7 +37,7 @@ def _resample(rng: np.random.Generator, noise: Pixels, truth: Pixels) -> tuple[P
     if chance(rng, 0.5):
         down = across = np.exp(-np.square(lags / rng.uniform(0.4, 0.68)) / 2)
     else:
-        down, across = np.maximum(1 - np.abs(lags - rng.random((2, 1))), 0)
+        down, across = (np.maximum(1 - np.abs(lags - shift), 0) for shift in rng.random(2))
     return _filter(noise, down, across), _filter(truth, down, across)
 
 

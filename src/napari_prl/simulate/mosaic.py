@@ -4,6 +4,8 @@ Its noise is uneven over the mosaic and ends sharply in frequency, as no specime
 That is how a network can tell the two apart, so the detector is modelled by this and not by a blur.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -15,7 +17,7 @@ _SITES = np.array([[[1, 0], [0, 1]], [[1, 0], [0, 0]], [[1, 0.6], [0.6, 0.3]]], 
 _BILINEAR = (np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]), np.outer([1, 2, 1], [1, 2, 1]))
 
 
-def _convolved(image: Pixels, kernel: NDArray[np.float64]) -> Pixels:
+def _convolved(image: Pixels, kernel: NDArray[Any]) -> Pixels:
     return ndimage.convolve(image, kernel / kernel.sum(), np.float32)
 
 
@@ -36,7 +38,7 @@ def demosaic(rng: np.random.Generator, noise: Pixels, truth: Pixels) -> tuple[Pi
     kernel = _BILINEAR[colour] if bilinear else _low_pass(rng)
     if not bilinear:  # better methods borrow from the other colours
         sites = sites + (1 - sites) * rng.uniform(0, 0.6)
-    sites = np.roll(sites / sites.mean(), rng.integers(2, size=2), (0, 1))
+    sites = np.roll(sites / sites.mean(), rng.integers(2, size=2).tolist(), (0, 1))
     rows, columns = (np.arange(length) % 2 for length in noise.shape)
     soft = _convolved(noise * sites[np.ix_(rows, columns)], kernel)
     if not bilinear and chance(rng, 0.65):  # smoothed colour leaves blotches

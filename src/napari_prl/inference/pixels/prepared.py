@@ -10,6 +10,7 @@ from torch import Tensor
 
 from napari_prl.inference.pixels.blank import find_blank
 from napari_prl.inference.pixels.hot_pixels import without_hot_pixels
+from napari_prl.inference.pixels.plateaus import find_plateaus
 from napari_prl.inference.pixels.survey import Limits, as_float
 from napari_prl.inference.tiles import Box
 
@@ -18,12 +19,14 @@ class Prepared(NamedTuple):
     """(H, W) float32 pixels, and what the survey found of their whole plane.
 
     `observed` is NaN where pixels are missing. `values` is also NaN in padding, and has no hot
-    pixels. They are one tensor if that changes nothing.
+    pixels. They are one tensor if that changes nothing. `plateaus` marks saturation that lies at no
+    one value.
     """
 
     observed: Tensor
     values: Tensor
     limits: Limits
+    plateaus: NDArray[np.bool_] | None
 
     @classmethod
     def of(cls, pixels: NDArray[Any], box: Box, limits: Limits) -> Self:
@@ -33,11 +36,28 @@ class Prepared(NamedTuple):
         if (blank := find_blank(exact, box, limits)).any():
             values = values.masked_fill(torch.from_numpy(blank), torch.nan)
         # A power of two keeps squares in range, and changes no digit.
-        scale = 2.0 ** math.frexp(np.fmax.reduce(np.abs(exact), None, initial=0))[1]
+        scale = 2.0 ** math.frexp(max(abs(limits.lowest), abs(limits.highest)))[1]
         scaled = values[None] / scale
         if (tamed := without_hot_pixels(scaled)) is not scaled:
             values = tamed[0] * scale
-        return cls(observed, values, limits)
+        uneven = limits.ceiling == np.inf and limits.lowest < limits.highest
+        return cls(
+            observed, values, limits, find_plateaus(values.numpy(), limits) if uneven else None
+        )
 
     def crop(self, rows: slice, columns: slice) -> "Prepared":
-        return Prepared(self.observed[rows, columns], self.values[rows, columns], self.limits)
+        observed = self.observed[rows, columns]
+        values = observed if self.values is self.observed else self.values[rows, columns]
+        plateaus = None if self.plateaus is None else self.plateaus[rows, columns]
+        return Prepared(observed, values, self.limits, plateaus)
+
+    def measured(self) -> NDArray[np.float32]:
+        """The observed pixels, with NaN for those that measure no light: padding and hot pixels."""
+        observed = self.observed.numpy()
+        if self.values is self.observed:
+            return observed
+        return np.where(self.values.numpy() == observed, observed, np.nan)
+
+    def saturated(self) -> NDArray[np.bool_]:
+        clipped = self.observed.numpy() >= np.float32(self.limits.ceiling)
+        return clipped if self.plateaus is None else clipped | self.plateaus

@@ -41,6 +41,8 @@ class Limits:
     ceiling: float
     content: Box
     digest: int
+    lowest: float
+    highest: float
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Survey:
 
     box: Box
     low: float
-    low_in_rows: NDArray[np.intp]
-    low_in_columns: NDArray[np.intp]
+    low_in_rows: NDArray[np.int32]
+    low_in_columns: NDArray[np.int32]
     highest: dict[float, int]
     eight_bit: bool
     digest: int
@@ -58,16 +60,22 @@ class Survey:
 
 def survey(pixels: NDArray[Any], box: Box) -> Survey:
     """Survey the (Y, X) pixels of one tile."""
-    values = as_float(pixels)
-    low = float(np.fmin.reduce(values, None, initial=np.inf))
-    at_low, highest, digest = values == low, {}, zlib.crc32(values)
+    plain = pixels.dtype.kind in "iu" and not np.ma.isMaskedArray(pixels)  # nothing is missing
+    values = (
+        np.array(pixels, pixels.dtype.newbyteorder("="), order="C") if plain else as_float(pixels)
+    )
+    low = np.fmin.reduce(values, None) if plain else np.fmin.reduce(values, None, initial=np.inf)
+    at_low, highest, digest = (values == low).view(np.uint8), dict[float, int](), zlib.crc32(values)
     for _ in range(2):
-        high = float(np.fmax.reduce(values, None, initial=-np.inf))
-        at_high = values == high
-        highest[high] = int(np.count_nonzero(at_high))
-        values[at_high] = np.nan
-    eight_bit = pixels.dtype.itemsize == 1
-    return Survey(box, low, at_low.sum(1), at_low.sum(0), highest, eight_bit, digest)
+        high = np.fmax.reduce(values, None, initial=low if plain else -np.inf)
+        if high > low:
+            at_high = values == high
+            highest[float(high)] = int(np.count_nonzero(at_high))
+            values[at_high] = low
+        elif high == low:
+            highest[float(high)] = int(np.count_nonzero(at_low))
+    rows, columns = (at_low.sum(axis, np.int32) for axis in (1, 0))
+    return Survey(box, float(low), rows, columns, highest, pixels.dtype.itemsize == 1, digest)
 
 
 def _first_line(filled: NDArray[np.intp]) -> int:
@@ -90,9 +98,9 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
         if tile.low == low:
             rows[tile.box.slices[0]] -= tile.low_in_rows
             columns[tile.box.slices[1]] -= tile.low_in_columns
-    high, below = sorted([*counts, -math.inf], reverse=True)[:2]
+    high, below = sorted([*counts, -math.inf, -math.inf], reverse=True)[:2]
     if not high > low:
-        return Limits(-math.inf, math.inf, Box(0, 0, 0, 0), digest)
+        return Limits(-math.inf, math.inf, Box(0, 0, 0, 0), digest, low, high)
 
     # In deeper data that is dim, the one brightest pixel is 255 by chance in many a frame.
     chance = high == 255 and counts[high] == 1 and not surveys[0].eight_bit
@@ -101,4 +109,5 @@ def combine(surveys: Iterable[Survey], shape: tuple[int, int]) -> Limits:
     piled = height * width - rows.sum() >= max(4, 0.001 * height * width)
     top, left, bottom, right = map(_first_line, (rows, columns, rows[::-1], columns[::-1]))
     content = Box(top, left, height - bottom, width - right) if piled else Box(0, 0, *shape)
-    return Limits(low if piled else -math.inf, high if clipped else math.inf, content, digest)
+    floor, ceiling = low if piled else -math.inf, high if clipped else math.inf
+    return Limits(floor, ceiling, content, digest, low, high)

@@ -1,0 +1,1 @@
+"""What napari offers besides the docks: the reader, the samples and the demo."""
