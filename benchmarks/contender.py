@@ -21,7 +21,7 @@ _ENOUGH_SECONDS, _MOST_CALLS = 4, 15
 def run() -> Denoiser:
     import napari_prl
 
-    return lambda image: napari_prl.run(image, device="cpu")
+    return lambda image: napari_prl.run(image, device="cpu", context=None).maps()
 
 
 def paper() -> Denoiser:
@@ -41,8 +41,7 @@ def widget(again: bool = False) -> Denoiser:
 
     viewer = napari.Viewer(show=False)
     _, dock = viewer.window.add_plugin_dock_widget("napari-prl", "Denoise")
-    dock.device.setCurrentText("cpu")
-    dock.scope.setCurrentIndex(1)
+    dock.form.show_values(device="cpu", context_name="none")
 
     def click(image: Any) -> float:
         if not again or not viewer.layers or viewer.layers[0].data.shape != image.shape:
@@ -51,7 +50,7 @@ def widget(again: bool = False) -> Denoiser:
         began = time.perf_counter()
         dock.denoise_button.click()
         wait_for(lambda: not dock.busy)
-        assert dock.run.complete, dock.status.text()
+        assert dock.runs[0].complete, dock.status.text()
         return time.perf_counter() - began
 
     return click

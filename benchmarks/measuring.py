@@ -75,7 +75,7 @@ def _widths(model: Model, photons: float, rng: np.random.Generator) -> Hits:
         _, _, left, right = peak_shape(np.arange(37.0), truth[0, column - 18 : column + 19, None])[
             :, 0
         ]
-        for row in (50, 200):
+        for row in (32, 96, 160, 224):
             try:
                 width = result.peak([(row, column - 18), (row, column + 18)], 5, draws=500).loc[
                     "fwhm"
@@ -89,9 +89,9 @@ def measuring(model: str = "default", images: int = 48) -> None:
     """Coverage of 95% intervals, beside what independent pixels would give."""
     loaded, hits, rng = load_model(model), defaultdict(list), np.random.default_rng(0)
     for photons in (2, 20, 200):
-        for index, (noisy, truth) in enumerate(simulated(images, photons)):
+        for noisy, truth in simulated(images, photons):
             result = run(noisy, loaded)
-            widths = _widths(loaded, photons, rng) if index % 3 == 0 else ()
+            widths = _widths(loaded, photons, rng)
             for what, *found in (*_bands(result, truth, rng), *_regions(result, truth), *widths):
                 hits[what, photons].append(found)
     table = pd.DataFrame(

@@ -33,11 +33,15 @@ def files(tmp_path, monkeypatch, truth, rng):
     ridge = 60 * np.exp(-np.square(np.arange(128) - 60) / 8)
     field = truth[:128, :128] + ridge
     images = {"cells.tif": field, "raw/a.tif": field, "movie.tif": np.stack([field] * 4)}
+    images["two_channels.tif"] = np.stack([[field, field / 2]] * 4)
+    Path("masks").mkdir()
+    for name in ("masks.tif", "masks/a.tif"):
+        tifffile.imwrite(name, np.kron([[1, 0], [0, 2]], np.ones((64, 64), int)).astype("u2"))
     for number, turned in enumerate((field, field.T)):
         images |= {f"low/{number}.tif": turned, f"high/{number}.tif": 30 * turned}
     for name, light in images.items():
         Path(name).parent.mkdir(exist_ok=True)
-        axes = {"axes": "TYX"[-light.ndim :]}
+        axes = {"axes": {2: "YX", 3: "TYX", 4: "TCYX"}[light.ndim]}
         tifffile.imwrite(name, rng.poisson(light).astype("u2"), imagej=True, metadata=axes)
 
 

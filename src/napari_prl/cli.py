@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait inside the commands, so that --help answers at once."""
 
 import math
+import os
 import re
 import sys
 import time
@@ -334,6 +335,9 @@ def evaluate(
 
 def main() -> None:
     """Run the command line, showing a user's mistake as a message and not as a traceback."""
+    # torch reads this at its first allocation. Without huge pages, page faults slow large tiles.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         app()
     except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:

@@ -112,11 +112,11 @@ def _filtered(removed: Removed) -> Finding | None:
     near, far = min(removed.correlation(1)), max(removed.correlation(2))
     bins = removed.curve.bins
     clear = np.ptp(bins.levels) ** 2 > 100**2 * np.median(bins.powers)
-    if removed.repeats() > 0.12 and near > 0.03:
+    if removed.repeats() > 0.12:
         cause = "Neighbouring pixels repeat each other, as after a median filter or an enlargement"
     elif near > 0.2 and removed.finest_share() < 0.012:
         cause = "The finest grain is missing, as after smoothing, deconvolution or resampling"
-    elif clear and far > 0.025 and (removed.observed % 1).any():
+    elif clear and (far > 0.025 or removed.kurtosis() > 5) and (removed.observed % 1).any():
         cause = "There is almost no noise, and it is not like a detector's, as after denoising"
     else:
         return None
@@ -125,10 +125,10 @@ def _filtered(removed: Removed) -> Finding | None:
 
 def _reshaped(removed: Removed) -> Finding | None:
     """Where noise is correlated, or the specimen shows in it, its skew says little."""
-    if len(skews := removed.skews()) < 2 or max(map(abs, removed.correlation(1))) > 0.1:
+    if len(skews := removed.skews()) < 2 or max(removed.correlation(1)) > 0.1:
         return None
     (dim, error, _), (bright, _, photons) = skews
-    if dim < -max(0.04, 4 * error) and bright < 0:
+    if dim < -max(0.04 if bright < 0 else 0.12, 4 * error):
         seen = "The noise is skewed downward, as after a gamma or another non-linear curve"
         return Finding("non-linear", seen, _USE_RAW)
     if 0.25 < dim < 0.7 and 0.75 * dim < bright < 0.7 and bright > 1.5 * photons + 0.03:

@@ -89,6 +89,11 @@ class Removed:
         near, far = (np.mean(pixels[:, lag:] == pixels[:, :-lag]) for lag in (1, 4))
         return float((near - far) / (1 - far + 1e-9))
 
+    def kurtosis(self) -> float:
+        """3 for a bright image's noise, and more where a few pixels hold most of it."""
+        squares = self.pooled_scores.clip(-8, 8) ** 2
+        return float(np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-30))
+
     def skews(self) -> list[tuple[float, float, float]]:
         """For the dimmer half and the brightest fifth of the featureless pixels: the noise's skew,
         its standard error, and the skew that photons would give.

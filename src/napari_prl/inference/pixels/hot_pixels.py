@@ -18,12 +18,25 @@ def _highest_neighbour(planes: Tensor) -> Tensor:
     return torch.maximum(torch.maximum(row[:, :-2], row[:, 2:]), beside[:, 1:-1])
 
 
+def _blocks(planes: Tensor) -> Tensor:
+    """(B, rows, side, columns, side), padded with zeros."""
+    side, (height, width) = _WINDOW // 2 + 1, planes.shape[1:]
+    if height % side or width % side:
+        planes = F.pad(planes, (0, -width % side, 0, -height % side))
+    return planes.unflatten(2, (-1, side)).unflatten(1, (-1, side))
+
+
 def without_hot_pixels(planes: Tensor) -> Tensor:
     """(B, H, W) planes, with each lone, extreme pixel lowered to its highest neighbour."""
     tamed = torch.minimum(planes, _highest_neighbour(planes))
-    steps = tamed.diff(dim=-1, append=tamed[..., -1:]).nan_to_num_(0, 0, 0)
-    noise = box_sum(steps.square_(), _WINDOW).sqrt_() / (2**0.5 * _WINDOW)
-    if not (hot := planes - tamed > _HOT * noise).any():
+    steps = tamed.diff(dim=-1, append=tamed[..., -1:]).nan_to_num_(0, 0, 0).square_()
+    excess, scale = planes - tamed, 2**0.5 * _WINDOW
+    # A pixel's window holds its whole block, so most planes are cleared by their blocks alone.
+    highest, power = _blocks(excess.nan_to_num(0)).amax(2).amax(3), _blocks(steps).sum(2).sum(3)
+    if not (highest > _HOT / scale * power.sqrt()).any():
+        return planes
+    noise = box_sum(steps, _WINDOW).sqrt_() / scale
+    if not (hot := excess > _HOT * noise).any():
         return planes
     rare = box_sum(hot.float(), 33) <= _MOST_NEARBY
     level = box_mean(tamed.nan_to_num(0, 0, 0), tamed.isfinite().float(), _WINDOW)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from napari_prl.inference.pixels.survey import Limits
 
@@ -45,6 +44,8 @@ def find_plateaus(values: NDArray[np.float32], limits: Limits) -> NDArray[np.boo
     quiet = squares < _QUIET * np.median(dim)
     if np.count_nonzero(quiet) < max(4, _LEAST_SHARE * np.isfinite(squares).sum()):
         return None
+    from scipy import ndimage  # which takes most of a second to load, and is seldom needed
+
     # A plateau's rim is not quiet, so it is found by being about as high as the plateau beside it.
     level = np.full(values.shape, np.inf, np.float32)
     corners = tuple(_BLOCK * (index + 1) for index in quiet.nonzero())

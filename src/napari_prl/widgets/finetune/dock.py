@@ -68,7 +68,7 @@ class FineTuneWidget(Panel):
         self.text = QPlainTextEdit(readOnly=True, toolTip="The pairs, and the held-out scores.")
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.text.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        self.text.setMinimumHeight(110)
+        self.text.setFixedHeight(120)
         self.view = TrainingView()
         names = ("from_folders", "noisy", "clean", "noisy_folder", "clean_folder")
         self._settings = self.form.rows(*names, "model", "model_name", "seconds")
@@ -83,6 +83,7 @@ class FineTuneWidget(Panel):
             files,
         ):
             self.column.addWidget(control)
+        self.column.addStretch()
 
     def _on_theme(self, *_: object) -> None:
         self.view.use_theme(self.viewer.theme)

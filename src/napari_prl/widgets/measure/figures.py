@@ -34,7 +34,7 @@ def chart_figure(chart: Chart) -> Figure:
         style = _STYLES[curve.style % len(_STYLES)]
         axes.plot(curve.x, curve.y, linestyle=style, color=curve.colour, linewidth=1.1)
         legend[curve.name] = Line2D([], [], color=curve.colour)
-    for number, name in enumerate(chart.channels):
+    for number, name in enumerate(chart.channels if chart.channels[1:] else ()):
         legend[name] = Line2D([], [], color="black", linestyle=_STYLES[number % len(_STYLES)])
     if chart.baseline and chart.step:
         axes.axvspan(*np.multiply(chart.baseline, chart.step), color="0.92", zorder=0)
@@ -42,6 +42,8 @@ def chart_figure(chart: Chart) -> Figure:
     low, high = chart.y_range()
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xmargin=0)
     axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+    if len(chart.channels) == 1:
+        axes.set_title(_plain(chart.channels[0]), fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     names = list(map(_plain, legend))
     figure.legend(

@@ -89,14 +89,14 @@ class _Measuring:
                     answer.draws = min(answer.draws, profile.deviations.shape[1])
                     if table["mean"].isna().any():
                         self._complain(number, "part of it is off the data, and left out.")
-                    if self._draws == DRAWS:
+                    if self._draws < DRAWS:
+                        answer.draws = self._draws
+                    elif self._settings.plot == "Profiles":
                         peak = peak_table(profile, self._settings.level).reset_index()
                         units = ["", channel.unit, channel.unit]
                         peaks.append(peak.assign(shape=number, channel=channel.name, unit=units))
                         if peak["may_be_two"].any():
                             self._complain(number, "its top is flat or dented, so it may be two.")
-                    else:
-                        answer.draws = self._draws
                 except ValueError as error:
                     self._complain(number, error)
         answer.peaks = pd.concat(peaks, ignore_index=True) if peaks else pd.DataFrame()
