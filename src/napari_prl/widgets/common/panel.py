@@ -128,8 +128,9 @@ class Panel(QScrollArea):
         work: Work,
         on_step: Callable[[Any], object] | None = None,
         on_done: Callable[[Any], object] | None = None,
+        taking_turns: bool = False,
     ) -> None:
-        """Replace the running task."""
+        """Replace the running task. If `taking_turns`, it leaves the cores to `on_step`."""
         self._life.cancel()
         self._life.cancelled = cancelled = threading.Event()
 
@@ -153,6 +154,9 @@ class Panel(QScrollArea):
                     while not cancelled.is_set():
                         if (step := next(work)) is not None:
                             self._mailbox.post(deliver, on_step, step, False)
+                            if taking_turns and not isinstance(step, float):
+                                self._mailbox.post((delivered := threading.Event()).set)
+                                delivered.wait(1)
             except StopIteration as stop:
                 self._mailbox.post(deliver, on_done, stop.value, True)
             except Exception as error:

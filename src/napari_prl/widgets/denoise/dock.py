@@ -274,7 +274,7 @@ class DenoiseWidget(Panel):
             self.start(work.check(unchecked), self._on_step)
 
     def _begin(self, task: Work, on_done: Callable[[Any], object]) -> None:
-        self.start(task, self._on_step, on_done)
+        self.start(task, self._on_step, on_done, taking_turns=True)
         self.status.setText("")
         self.show_progress(0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,7 @@ class Chart:
     step: float | None = None
     baseline: tuple[int, int] | None = None
 
+    @cached_property
     def y_range(self) -> tuple[float, float]:
         """Without the odd interval that is next to unbounded."""
 
@@ -71,7 +73,7 @@ class Chart:
 
     def band(self, curve: Curve) -> tuple[Values, Values]:
         """An unbounded band runs off the plot."""
-        low, high = self.y_range()
+        low, high = self.y_range
         return curve.lower.clip(2 * low - high), curve.upper.clip(max=2 * high - low)
 
 

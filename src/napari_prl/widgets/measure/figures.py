@@ -39,7 +39,7 @@ def chart_figure(chart: Chart) -> Figure:
     if chart.baseline and chart.step:
         axes.axvspan(*np.multiply(chart.baseline, chart.step), color="0.92", zorder=0)
         legend["Baseline"] = Patch(color="0.92")
-    low, high = chart.y_range()
+    low, high = chart.y_range
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xmargin=0)
     axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
     if len(chart.channels) == 1:

@@ -6,10 +6,11 @@ import numpy as np
 import pyqtgraph as pg
 from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
 from qtpy.QtCore import QEvent, QPointF, Qt, Signal
-from qtpy.QtGui import QColor, QPainterPath
+from qtpy.QtGui import QColor, QPainter, QPainterPath
 from qtpy.QtWidgets import QGraphicsPathItem
 from superqt.utils import signals_blocked
 
+from napari_prl.measure.variance import Values
 from napari_prl.widgets.common.plots import ThemedPlot
 from napari_prl.widgets.measure.charts import Chart, Curve
 
@@ -20,14 +21,36 @@ _STYLES = (
     Qt.PenStyle.DashDotLine,
 )
 _STYLE_NAMES = ("solid", "dashed", "dotted", "dash-dotted")
+_PIECE = 32  # points
 _NEAR = 8  # screen pixels
+
+
+class _Band(QGraphicsPathItem):
+    """Painted in short pieces, as Qt is slow to fill one long, jagged outline."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pieces: list[QPainterPath] = []
+
+    def set_bounds(self, x: Values, lower: Values, upper: Values) -> None:
+        known, whole, self._pieces = np.flatnonzero(np.isfinite(lower + upper)), QPainterPath(), []
+        for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
+            for some in (run[start : start + _PIECE + 1] for start in range(0, len(run), _PIECE)):
+                outline = np.r_[x[some], x[some][::-1]], np.r_[lower[some], upper[some][::-1]]
+                self._pieces.append(pg.arrayToQPath(*outline, finiteCheck=False))
+                whole.addPath(self._pieces[-1])
+        self.setPath(whole)
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        for piece in self._pieces:
+            painter.fillPath(piece, self.brush())
 
 
 class _Items:
     """One curve's raw dots, band, sampled curves and line."""
 
     def __init__(self) -> None:
-        self.dots, self.band = pg.ScatterPlotItem(), QGraphicsPathItem()
+        self.dots, self.band = pg.ScatterPlotItem(), _Band()
         self.samples, self.line = pg.PlotCurveItem(), pg.PlotCurveItem()
         self.all = [self.dots, self.band, self.samples, self.line]
         self.band.setPen(pg.mkPen(None))
@@ -36,8 +59,7 @@ class _Items:
         def tinted(alpha: int) -> QColor:
             return QColor(*QColor(curve.colour).getRgb()[:3], alpha)
 
-        x, (lower, upper) = curve.x, chart.band(curve)
-        known = np.flatnonzero(np.isfinite(curve.y + lower + upper))
+        x, known = curve.x, np.isfinite(curve.y)
         style = _STYLES[curve.style % len(_STYLES)]
         pen = pg.mkPen(curve.colour, width=2.5 if selected else 1, style=style)
         self.line.setData(x, curve.y, pen=pen, connect="finite")
@@ -47,12 +69,7 @@ class _Items:
         parted = np.pad(samples, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
         across = np.tile(np.r_[x, np.nan], len(samples))
         self.samples.setData(across, parted, pen=pg.mkPen(tinted(150)), connect="finite")
-        path = QPainterPath()
-        for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
-            path.addPath(
-                pg.arrayToQPath(np.r_[x[run], x[run][::-1]], np.r_[lower[run], upper[run][::-1]])
-            )
-        self.band.setPath(path)
+        self.band.set_bounds(x, *chart.band(curve))
         self.band.setBrush(tinted(110 if selected else 65))
 
 
@@ -94,7 +111,7 @@ class ChartPlot(ThemedPlot):
             with signals_blocked(self.baseline):
                 self.baseline.setRegion(np.multiply(chart.baseline, chart.step))
         length = max((curve.x[-1] for curve in chart.curves), default=1)
-        self.setRange(xRange=(0, length), yRange=chart.y_range(), padding=0.04)
+        self.setRange(xRange=(0, length), yRange=chart.y_range, padding=0.04)
         styles = zip(chart.channels, _STYLE_NAMES, strict=False) if chart.channels[1:] else ()
         legend = ", ".join(f"{style}: {html.escape(name)}" for name, style in styles)
         self.setTitle(legend or None, color=self.ink, size="8pt")
