@@ -148,6 +148,8 @@ class User:
         wait_for(lambda: measure.settled and not denoise.busy, 120)
         if (answer := measure.answer) is None:
             return
+        if runs.source_of(self._viewer, measure.form.value.image) is None:
+            return  # a result that has outlived its source, whose name another layer may have now
         sources = {layer.name: layer for layer in self._viewer.layers if runs.is_raw(layer)}
         rois = measure.form.value.rois
         assert answer.question.settings == measure.form.value

@@ -24,7 +24,7 @@ from napari_prl.cli import app
 _FILES = 3
 _PROCESSES = multiprocessing.get_context("forkserver")  # so that the imports are paid for once
 _PROCESSES.set_forkserver_preload(
-    [__spec__.name, "napari_prl.results.batch", "napari_prl.io.write_zarr"]
+    ["benchmarks.common", "napari_prl.cli", "napari_prl.results.batch", "napari_prl.io.write_zarr"]
 )
 
 Contents = dict[str, bytes]

@@ -7,6 +7,7 @@ from napari_prl.inference.patch import check_level
 from napari_prl.measure.profiles import Profile
 from napari_prl.measure.variance import Values
 
+_WIDTH_STRETCH = 1.1  # sampled widths vary too little; fitted on simulated filaments
 _FLAT_TOP = 0.72  # see _top_share; one Gaussian has 0.64
 
 
@@ -70,6 +71,8 @@ def peak_table(profile: Profile, level: float) -> pd.DataFrame:
     check_level(level)
     shares = [0.5, (1 - level) / 2, (1 + level) / 2]
     table = np.quantile([height, position, right - left], shares, 1, method="inverted_cdf").T
+    if np.isfinite(width := table[2, 0]):
+        table[2] = (width + _WIDTH_STRETCH * (table[2] - width)).clip(0)
     if table[0, 1] <= 0:
         raise no_peak
     rows = pd.Index(["height", "position", "fwhm"], name="quantity")

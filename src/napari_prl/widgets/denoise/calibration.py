@@ -8,6 +8,7 @@ from napari_prl.inference.axes import Layout
 from napari_prl.inference.plan import ContextLike, context_axis
 from napari_prl.io.image import Image
 from napari_prl.widgets.common.layer_images import CORRECTIONS, corrections_of, layer_image
+from napari_prl.widgets.common.runs import Run
 from napari_prl.widgets.denoise.settings import Calibration
 
 
@@ -32,6 +33,12 @@ def correct(layer: ImageLayer, name: str, text: str) -> None:
     except ValueError:
         layer.metadata[CORRECTIONS] = before
         raise
+
+
+def update(run: Run, source: ImageLayer) -> None:
+    """Give a run the steps that its source has now."""
+    if (image := layer_image(source)).axes == run.result.image.axes:
+        run.result.image = replace(run.result.image, steps=image.steps)
 
 
 def context_in_words(image: Image, context: ContextLike) -> str:

@@ -280,6 +280,9 @@ class DenoiseWidget(Panel):
 
     def save(self, path: Path, overwrite: bool = False) -> None:
         """Write the selected images' maps, as `Result.save` does."""
+        for run in self.runs:
+            if source := runs.source_for(self.viewer, run):
+                calibration.update(run, source)
         self._begin(work.save(self.runs, path, overwrite), self.status.setText)
 
     def denoise_folder(self, folder: Path, output: Path) -> None:

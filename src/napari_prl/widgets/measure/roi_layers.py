@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import rgb_to_hsv, to_hex, to_rgba
@@ -92,8 +93,8 @@ def colours_of(layer: Shapes | Labels | None) -> ColourOf:
     if isinstance(layer, Labels):
         colormap = layer.colormap
         return lambda label: to_hex(colormap.map(label))
-    edges = np.empty((0, 4)) if layer is None else layer.edge_color.copy()
-    return lambda label: to_hex(tuple(edges[label - 1])) if label <= len(edges) else "grey"
+    edges: Any = [] if layer is None else layer.edge_color.tolist()
+    return lambda label: to_hex(edges[label - 1]) if label <= len(edges) else "grey"
 
 
 def selection_of(layer: Shapes | Labels) -> frozenset[int]:

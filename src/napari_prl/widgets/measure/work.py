@@ -19,6 +19,7 @@ from napari_prl.widgets.common.values import Work
 from napari_prl.widgets.measure import figures
 from napari_prl.widgets.measure.answer import Answer, Question, pairs_of
 from napari_prl.widgets.measure.channels import Channel
+from napari_prl.widgets.measure.charts import axis_of
 from napari_prl.widgets.measure.shapes import Drawn, Outline, Painted
 
 _MOST_LINES = 24  # each profile holds megabytes of sampled curves
@@ -49,6 +50,8 @@ class _Measuring:
                 else:
                     answer.outlines[number] = outline
         yield from self._profiles()
+        if answer.draws == DRAWS:
+            yield from self._peaks()
         try:
             yield from self._regions()
         except ValueError as error:
@@ -73,7 +76,7 @@ class _Measuring:
         )
 
     def _profiles(self) -> Step[None]:
-        answer, lines, peaks = self.answer, self._lines(), []
+        answer, lines = self.answer, self._lines()
         if len(lines) > _MOST_LINES:
             answer.problems.append(
                 f"{_MOST_LINES} of the {len(lines)} lines are measured. Select those that you want."
@@ -84,22 +87,32 @@ class _Measuring:
                 yield None
                 try:
                     profile = self._profile(channel, answer.outlines[number])
-                    table = profile.table(self._settings.level, self._settings.band)
-                    answer.profiles[number, channel] = profile, table
-                    answer.draws = min(answer.draws, profile.deviations.shape[1])
-                    if table["mean"].isna().any():
-                        self._complain(number, "part of it is off the data, and left out.")
-                    if self._draws < DRAWS:
-                        answer.draws = self._draws
-                    elif self._settings.plot == "Profiles":
-                        peak = peak_table(profile, self._settings.level).reset_index()
-                        units = ["", channel.unit, channel.unit]
-                        peaks.append(peak.assign(shape=number, channel=channel.name, unit=units))
-                        if peak["may_be_two"].any():
-                            self._complain(number, "its top is flat or dented, so it may be two.")
                 except ValueError as error:
                     self._complain(number, error)
-        answer.peaks = pd.concat(peaks, ignore_index=True) if peaks else pd.DataFrame()
+                    continue
+                table = profile.table(self._settings.level, self._settings.band)
+                answer.profiles[number, channel] = profile, table
+                answer.draws = min(answer.draws, profile.deviations.shape[1])
+                if table["mean"].isna().any():
+                    self._complain(number, "part of it is off the data, and left out.")
+
+    def _peaks(self) -> Step[None]:
+        peaks = []
+        for (number, channel), (profile, _) in self.answer.profiles.items():
+            yield None
+            try:
+                peak = peak_table(profile, self._settings.level).reset_index()
+            except ValueError as error:
+                problem = str(error)
+            else:
+                units = ["", channel.unit, channel.unit]
+                peaks.append(peak.assign(shape=number, channel=channel.name, unit=units))
+                problem = "its top is flat or dented, so it may be two." * bool(
+                    peak["may_be_two"].any()
+                )
+            if problem and self._settings.plot == "Profiles":
+                self._complain(number, problem)
+        self.answer.peaks = pd.concat(peaks, ignore_index=True) if peaks else pd.DataFrame()
 
     def _areas(self) -> Iterator[Region]:
         bounds = self._channels[0].result.posterior.bounds
@@ -196,13 +209,12 @@ class _Measuring:
         if not measured or self._channels[0].along is None:
             self.answer.problems.insert(0, "A kymograph needs a line on a time-lapse or a z-stack.")
             return
-        if self.answer.draws < DRAWS:  # the line is still being dragged
-            return
         line, tables, level = self.answer.outlines[measured[0]], [], self._settings.level
-        for channel in self._channels:
-            if (
-                key := (channel.result, channel.rest, channel.scale, line, level)
-            ) not in self._earlier:
+        keys = [(one.result, one.rest, one.scale, line, level) for one in self._channels]
+        if self.answer.draws < DRAWS and not all(key in self._earlier for key in keys):
+            return  # the line is still being dragged
+        for channel, key in zip(self._channels, keys, strict=True):
+            if key not in self._earlier:
                 photometry, planes = channel.result.photometry, channel.planes()
                 work = kymograph(photometry, planes, line.points, line.width, channel.scale, level)
                 self._earlier[key] = yield from work
@@ -210,7 +222,10 @@ class _Measuring:
             table = table.assign(shape=measured[0], channel=channel.name, unit=channel.unit)
             tables.append(with_units(table, channel.image, channel.along))
         self.answer.kymograph = pd.concat(tables, ignore_index=True)
-        self.answer.picture = figures.picture(figures.kymograph_figure(self.answer), 130)
+        look = axis_of(self.answer), *(channel.name for channel in self._channels)
+        self.answer.picture = self._kept(
+            (*keys, look), lambda: figures.picture(figures.kymograph_figure(self.answer), 130)
+        )
 
 
 def _prepared(channel: Channel) -> Step[None]:
