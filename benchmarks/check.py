@@ -42,7 +42,7 @@ def check(
     for group, images in (("raw", raw_images(data, rng)), ("processed", processed_images(rng))):
         for name, pixels in images:
             found[group, name].append(run(pixels).check())
-    for name, noisy, truth in hard_scenes(rng):
+    for (name, *_), noisy, truth in hard_scenes(rng):
         result = run(noisy)
         worse = np.mean((result.mean - truth) ** 2) > 10**0.03 * np.mean((noisy - truth) ** 2)
         if worse or coverage(truth, result.lower, result.upper) < 0.8:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -84,8 +85,8 @@ def processed_images(rng: np.random.Generator) -> Iterator[tuple[str, Pixels]]:
             yield "saturated, then corrected", (clipped - rng.normal(100, 1, truth.shape)) / flat
 
 
-def hard_scenes(rng: np.random.Generator) -> Iterator[tuple[str, Pixels, Pixels]]:
-    """Raw images that denoisers are apt to harm, each with its truth."""
+def hard_scenes(rng: np.random.Generator) -> Iterator[tuple[tuple[Any, ...], Pixels, Pixels]]:
+    """Raw images that denoisers are apt to harm: a name with its settings, pixels and truth."""
     side = 192
     rows, columns = np.indices((side, side))
 
@@ -111,9 +112,9 @@ def hard_scenes(rng: np.random.Generator) -> Iterator[tuple[str, Pixels, Pixels]
             truths["grating", period, slant] = 10 + 3 * np.sin(2 * np.pi * across / period)
     for photons in (0.0005, 0.001, 0.003, 2e7):
         truths["flat field", photons, 0] = np.full((side, side), photons)
-    for (name, *_), truth in truths.items():
-        yield name, counter(rng, truth), truth
+    for about, truth in truths.items():
+        yield about, counter(rng, truth), truth
     for noisy, truth in simulated(3, 20, side):
         ImageDraw.Draw(page := Image.new("1", (side, side))).text((20, 160), "10 um  t = 0:35", 1)
-        yield "burnt-in text", *(np.where(page, 250.0, plane) for plane in (noisy, truth))
-        yield "row offsets", noisy + rng.normal(0, truth.mean() ** 0.5, (side, 1)), truth
+        yield ("burnt-in text",), *(np.where(page, 250.0, plane) for plane in (noisy, truth))
+        yield ("row offsets",), noisy + rng.normal(0, truth.mean() ** 0.5, (side, 1)), truth

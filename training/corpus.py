@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,11 +17,14 @@ from scipy import ndimage
 from napari_prl.simulate import patterns
 from napari_prl.simulate.draws import Pixels, log_uniform
 from napari_prl.simulate.specimens import puncta, specimen
+from napari_prl.simulate.volumes import volume
+from training.workers import ahead
 
 Split = Literal["train", "validation"]
 # Benchmarks draw specimens from other first seeds, so that none of theirs is trained on.
 _SPECIMEN_SEEDS = {"train": 1, "validation": 2}
 _PATTERN_SIDE = 192
+_WORTH_A_WORKER = 8  # images
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,15 @@ def stacks(data: Path, split: Split) -> list[Source]:
 def _simulate(
     draw: Callable[[np.random.Generator], Pixels], kind: int, count: int, split: Split
 ) -> list[Source]:
-    rngs = (np.random.default_rng([_SPECIMEN_SEEDS[split], kind, i]) for i in range(count))
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return [Source(image) for image in pool.map(draw, rngs)]
+    def one(number: int) -> Pixels:
+        return draw(np.random.default_rng([_SPECIMEN_SEEDS[split], kind, number]))
+
+    return [
+        Source(image.numpy().copy())
+        for image in ahead(
+            lambda n: torch.from_numpy(one(n)), range(count), workers=count // _WORTH_A_WORKER
+        )
+    ]
 
 
 @cache
@@ -137,6 +145,12 @@ def spots(count: int, split: Split) -> list[Source]:
         return specimen(rng, structures=(puncta,), psf=psf, haze=haze)
 
     return _simulate(draw, 1, count, split)
+
+
+@cache
+def volumes(count: int, split: Split) -> list[Source]:
+    """Simulated z-stacks."""
+    return _simulate(lambda rng: volume(rng, 32, 144), 2, count, split)
 
 
 @cache

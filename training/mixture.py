@@ -9,21 +9,22 @@ import numpy as np
 
 from napari_prl.simulate.detector import detect, missing
 from napari_prl.simulate.draws import Pixels, chance, log_uniform
+from napari_prl.simulate.overlays import burn_in
 from training import corpus
 
 Pair = tuple[Pixels, Pixels]  # noisy and clean
 
 STILL_SHARES = {
-    "photograph": 0.105,
-    "micrograph": 0.33,
-    "specimen": 0.16,
-    "bright_specimen": 0.03,
-    "faint_spots": 0.06,
-    "beads": 0.05,
+    "photograph": 0.09,
+    "micrograph": 0.32,
+    "specimen": 0.15,
+    "bright_specimen": 0.04,
+    "faint_spots": 0.05,
+    "beads": 0.04,
     "flat_field": 0.02,
-    "texture": 0.1,
+    "texture": 0.135,
     "thin": 0.08,
-    "grating": 0.04,
+    "grating": 0.05,
     "few_photons": 0.025,
 }
 
@@ -47,9 +48,9 @@ class Shelves:
             corpus.micrographs(data, split),
             corpus.specimens(specimens, split),
             corpus.spots(max(1, specimens // 3), split),
-            corpus.pattern("texture", max(1, specimens // 2), split),
-            corpus.pattern("thin", max(1, specimens // 2), split),
-            corpus.pattern("grating", max(1, specimens // 5), split),
+            corpus.pattern("texture", 2 * specimens, split),
+            corpus.pattern("thin", specimens, split),
+            corpus.pattern("grating", max(1, specimens // 2), split),
         ]
         return cls(*(corpus.Shelf(some, side) for some in sources))
 
@@ -79,6 +80,8 @@ class Mixture:
         """A pair whose noisy image sometimes lacks pixels, and is never constant."""
         while True:
             pair = self.pair(rng, kind)
+            if chance(rng, 0.04):
+                pair = burn_in(rng, pair)
             if chance(rng, 0.07):
                 pair[0, missing(rng, self.side)] = np.nan
             if has_contrast(pair[0]):
@@ -101,8 +104,9 @@ class Mixture:
 
     def bright_specimen(self, rng: np.random.Generator) -> Pair:
         """Nearly free of noise, so that a dense mesh is not taken for correlated noise."""
-        image = self._shelves.specimens.patch(rng).image + log_uniform(rng, 0.01, 0.3)
-        return self._count(rng, image * log_uniform(rng, 2e3, 2e5))
+        shelf = self._shelves.specimens if chance(rng, 0.75) else self._shelves.photographs
+        image = shelf.patch(rng).image + log_uniform(rng, 0.01, 0.3)
+        return self._count(rng, image * log_uniform(rng, 1e3, 2e5 if chance(rng, 0.7) else 3e7))
 
     def faint_spots(self, rng: np.random.Generator) -> Pair:
         background = log_uniform(rng, 0.1, 20)
@@ -125,21 +129,22 @@ class Mixture:
         return self._count(rng, (level * np.exp(tilt)).astype(np.float32))
 
     def texture(self, rng: np.random.Generator) -> Pair:
-        return self._count(rng, self._shelves.textures.patch(rng).image * log_uniform(rng, 5, 2e4))
+        peak = log_uniform(rng, 5, 3e4 if chance(rng, 0.85) else 3e6)
+        return self._count(rng, peak * self._shelves.textures.patch(rng).image)
 
     def thin(self, rng: np.random.Generator) -> Pair:
         background = log_uniform(rng, 0.1, 50)
-        height = log_uniform(rng, 2, 60 if chance(rng, 0.65) else 3000) * max(1, background**0.5)
+        height = log_uniform(rng, 2, 60 if chance(rng, 0.6) else 3e4) * max(1, background**0.5)
         return self._count(rng, background + height * self._shelves.thin.patch(rng).image)
 
     def grating(self, rng: np.random.Generator) -> Pair:
         image = self._shelves.gratings.patch(rng).image + 0.03
-        return self._count(rng, image * log_uniform(rng, 4, 300))
+        return self._count(rng, image * log_uniform(rng, 2, 200 if chance(rng, 0.7) else 3e5))
 
     def few_photons(self, rng: np.random.Generator) -> Pair:
         """A handful in the whole patch, whose total must be kept."""
         image = self._shelves.specimens.patch(rng).image + log_uniform(rng, 0.05, 5)
-        truth = image * (log_uniform(rng, 6e-4, 0.02) / image.mean())
+        truth = image * (log_uniform(rng, 3e-4, 0.05) / image.mean())
         return rng.poisson(truth).astype(np.float32), truth
 
     @staticmethod

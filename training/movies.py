@@ -12,6 +12,7 @@ from scipy import ndimage
 from napari_prl.simulate import motion
 from napari_prl.simulate.detector import missing
 from napari_prl.simulate.draws import Pixels, chance, log_uniform, normal
+from napari_prl.simulate.overlays import burn_in
 from training.corpus import Shelf, Source
 
 PLANES = 18
@@ -21,17 +22,22 @@ _BORDER = 16  # pixels around a patch that can move into it
 class MovingShelf:
     """Stands in for a `Shelf`. Each patch is a stack, as one tall image.
 
-    `stacks` are real ones to mix in. `sparse` shelves often give moving particles alone.
+    `stacks` are real or simulated ones to mix in, as a `share` of the patches. `sparse` shelves
+    often give moving particles or firing cells alone.
     """
 
-    def __init__(self, shelf: Shelf, stacks: Sequence[Source] = (), sparse: bool = False) -> None:
-        self.side, self._sparse = shelf.side, sparse
+    def __init__(
+        self, shelf: Shelf, stacks: Sequence[Source] = (), share: float = 0, sparse: bool = False
+    ) -> None:
+        self.side, self._share, self._sparse = shelf.side, share, sparse
         self._stills = Shelf(shelf.sources, shelf.side + 2 * _BORDER)
         self._stacks = [stack for stack in stacks if min(stack.image.shape[1:]) >= shelf.side]
 
     def patch(self, rng: np.random.Generator) -> Source:
-        source = self._recorded(rng) if self._stacks and chance(rng, 0.55) else self._invented(rng)
-        movie = source.image * motion.illumination(rng, PLANES)
+        recorded = self._stacks and chance(rng, self._share)
+        source = self._recorded(rng) if recorded else self._invented(rng)
+        movie = motion.shimmer(rng, source.image) if chance(rng, 0.3) else source.image
+        movie = movie * motion.illumination(rng, PLANES)
         return Source(movie.reshape(-1, self.side).astype(np.float32), source.own_noise)
 
     def _recorded(self, rng: np.random.Generator) -> Source:
@@ -59,7 +65,9 @@ class MovingShelf:
             count = rng.choice([2, 3, PLANES, PLANES])
             images = np.stack([layer(0)[0] * log_uniform(rng, 0.3, 3) for _ in range(count)])
             return Source(images[np.arange(PLANES) % count], 2 * float(np.mean(noises)))
-        if self._sparse and chance(rng, 0.6):
+        if self._sparse and chance(rng, 0.45):
+            return Source(motion.firing(rng, PLANES, self.side) * log_uniform(rng, 0.02, 0.5))
+        if self._sparse and chance(rng, 0.7):
             return Source(motion.particles(rng, PLANES, self.side))
         movie = layer()
         if kind == "depth":
@@ -95,4 +103,6 @@ def with_flaws(rng: np.random.Generator, noisy: Pixels, clean: Pixels) -> tuple[
         gap, wander = missing(rng, shape[0]), 3 if chance(rng, 0.4) else 0
         for plane in noisy:
             plane[np.roll(gap, rng.integers(-wander, wander + 1, 2), (0, 1))] = np.nan
+    if chance(rng, 0.02):
+        noisy, clean = burn_in(rng, np.stack([noisy, clean]))
     return noisy, clean

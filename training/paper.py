@@ -7,13 +7,14 @@ import torch
 import typer
 
 from napari_prl.inference.device import choose_device
-from napari_prl.learn.loop import Recipe, Trainer, Validated
+from napari_prl.learn.loop import Batches, Recipe, Trainer, Validated
 from napari_prl.model.file import Model
 from napari_prl.model.generator import Generator
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from training.levels import Level, Photographs
 from training.stage import checkpoint_beside, held_out, run_stage, validate
 from training.warm_start import Regression, pass_through
+from training.workers import Replay
 
 
 def train_paper(
@@ -26,6 +27,7 @@ def train_paper(
     warm_steps: Annotated[
         int, typer.Option(help="First train D alone by regression, and use Muon. Not as published.")
     ] = 0,
+    workers: Annotated[int, typer.Option(help="For a GPU: processes that cut patches.")] = 0,
     samples: int = 1000,
     seed: int = 0,
     mixed: Annotated[bool, typer.Option(help="bfloat16; slow on CPUs that lack it.")] = True,
@@ -37,7 +39,10 @@ def train_paper(
     shift = 0.5 * (noise.kind == "poisson")
     network = PaperPRL(PaperArchitecture(scale=noise.top, shift=shift, samples=samples))
     fitting, checking = held_out(Photographs(data, "validation", noise, 64, 48), 2, place)
-    batches, records = Photographs(data, "train", noise, 40, batch), []
+    batches: Batches = Photographs(data, "train", noise, 40, batch)
+    if workers:
+        batches = Replay(batches, batch, kept=100 * batch, workers=workers, device=place)
+    records = []
     details = {"level": level, "batch": batch, "data": "Train400"}
 
     def squared_error(network: Generator) -> Validated:

@@ -8,11 +8,12 @@ import torch
 import typer
 
 from napari_prl.inference.device import choose_device
-from napari_prl.learn.loop import Recipe, Trainer
+from napari_prl.learn.loop import Batches, Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
 from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
+from training.workers import Replay
 
 
 def pretrain(
@@ -26,6 +27,10 @@ def pretrain(
     patch: int = 96,
     batch: int = 16,
     alone: Annotated[float, typer.Option(help="The share of patches with no context.")] = 0.42,
+    reuse: Annotated[
+        int,
+        typer.Option(help="For a GPU: other cores simulate, and each patch is used this often."),
+    ] = 0,
     specimens: int = 1500,
     seed: int = 0,
     mixed: Annotated[bool, typer.Option(help="bfloat16; slow on CPUs that lack it.")] = True,
@@ -35,6 +40,7 @@ def pretrain(
     """Train from scratch, or from an earlier stage."""
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
+    torch.backends.cudnn.benchmark = True
     untrained = CalibratedPRL(CalibratedArchitecture(context=True))
     model = read_model(start) if start else Model(untrained, "default")
     recipe = Recipe(
@@ -50,18 +56,23 @@ def pretrain(
         validations=8,
     )
     place = choose_device(device)
-    validation = StackMixture(data, "validation", 128, batch, max(1, specimens // 12), alone)
+    validation = StackMixture(
+        data, "validation", 128, min(batch, 64), max(1, specimens // 12), alone
+    )
+    batches: Batches = StackMixture(data, "train", patch, batch // max(1, reuse), specimens, alone)
+    if reuse:
+        batches = Replay(batches, batch, kept=100 * batch, workers=batch, device=place)
     trainer = Trainer(
         model.network,
-        StackMixture(data, "train", patch, batch, specimens, alone),
-        partial(validate, batches=held_out(validation, 2 * batch, place)),
+        batches,
+        partial(validate, batches=held_out(validation, min(2 * batch, 24), place)),
         recipe,
         place,
         checkpoint_beside(output),
     )
     sources = f"Train400, public micrographs and stacks, and {specimens} simulated specimens"
     model.provenance.append(
-        run_stage("pretraining", trainer, patch=patch, batch=batch, data=sources)
+        run_stage("pretraining", trainer, patch=patch, batch=batch, reuse=reuse, data=sources)
     )
     model.save(output, overwrite=True)
 

@@ -15,16 +15,17 @@ from training.movies import PLANES, MovingShelf, with_flaws
 
 _MOVING_SHARES = {
     "photograph": 0.04,
-    "micrograph": 0.46,
-    "specimen": 0.21,
+    "micrograph": 0.38,
+    "specimen": 0.24,
     "bright_specimen": 0.02,
-    "faint_spots": 0.11,
+    "faint_spots": 0.17,
     "beads": 0.03,
     "texture": 0.07,
     "thin": 0.05,
+    "grating": 0.01,
     "few_photons": 0.01,
 }
-_PATCHES_FROM_A_STACK = 2  # simulating a stack costs more than training on one of its planes
+_PATCHES_FROM_A_STACK = 3  # simulating a stack costs more than training on one of its planes
 _MIDDLE_PLANES = range(6, PLANES - 6)
 
 Patch = tuple[torch.Tensor, torch.Tensor, Neighbours | None]
@@ -50,8 +51,10 @@ class StackMixture:
         still = Shelves.of(data, split, side, specimens)
         moving = Shelves(
             photographs=MovingShelf(still.photographs),
-            micrographs=MovingShelf(still.micrographs, corpus.stacks(data, split)),
-            specimens=MovingShelf(still.specimens),
+            micrographs=MovingShelf(still.micrographs, corpus.stacks(data, split), 0.45),
+            specimens=MovingShelf(
+                still.specimens, corpus.volumes(max(1, specimens // 4), split), 0.45
+            ),
             spots=MovingShelf(still.spots, sparse=True),
             textures=MovingShelf(still.textures),
             thin=MovingShelf(still.thin),
@@ -80,7 +83,7 @@ class StackMixture:
                 break
         patches: list[Patch] = []
         for index in rng.choice(_MIDDLE_PLANES, _PATCHES_FROM_A_STACK, replace=False).tolist():
-            reversed_axes = [axis for axis in (1, 2, 3) if chance(rng, 0.3 if axis == 1 else 0.5)]
+            reversed_axes = [axis for axis in (1, 2, 3) if chance(rng, 0.2 if axis == 1 else 0.5)]
             noisy, clean = torch.from_numpy(stack).float().flip(reversed_axes)
             neighbours = Neighbours.around(noisy, index, *_reaches(rng))
             patches.append((noisy[index], clean[index], neighbours))

@@ -11,11 +11,16 @@ from scipy import stats
 from napari_prl.learn.loop import Batches, Trainer, Validated
 from napari_prl.model import losses
 from napari_prl.model.generator import Batch, Generator
+from training.workers import ahead
 
 
 def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
     """Fixed validation batches."""
-    drawn = (batches(np.random.default_rng([99, number])) for number in range(count))
+    drawn = ahead(
+        lambda n: batches(np.random.default_rng([99, n])),
+        range(count),
+        count // 4 * (device.type != "cpu"),
+    )
     return [batch.to(device) for batch in drawn]
 
 

@@ -15,7 +15,7 @@ def correlation(lag: Tensor) -> Tensor:
 
     The correlation at a 2-D lag is the product of those along its two axes.
     """
-    widths = torch.tensor(WIDTHS, device=lag.device).clamp_min(0.01)
+    widths = torch.tensor(WIDTHS).clamp_min(0.01).to(lag.device, non_blocking=True)
     exponent = (lag / (2 * widths.view(-1, *[1] * lag.ndim))).square()
     # The cut keeps denormal numbers, which are slow on CPUs, out of later products.
     return torch.where(exponent < 20, torch.exp(-exponent.clamp_max(20)), 0.0)

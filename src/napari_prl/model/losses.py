@@ -27,7 +27,8 @@ def draw_windows(patches: Tensor, rng: torch.Generator) -> Windows:
         size, shift = torch.rand(2, generator=rng)
         side = (least * (most / least) ** size).round()
         window = (torch.arange(length) + (shift * side).floor()).div(side).floor()
-        return (window[:, None] == window).to(patches)
+        window = window.to(patches.device, non_blocking=True)
+        return (window[:, None] == window).to(patches.dtype)
 
     height, width = patches.shape[-2:]
     return [(grid(height, *sides), grid(width, *sides)) for sides in _WINDOW_SIDES]
@@ -135,7 +136,7 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         ).sqrt() / scale
         patch_weight = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
         point = (patch_weight * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
-        scores = torch.tensor(_SCORES, device=miss.device)
+        scores = torch.tensor(_SCORES).to(miss.device, non_blocking=True)
         # By pixels alone, a patch that stands for a tiny image would have no say at all.
         weight = known * (known[0].numel() / count) ** 0.75
         offsets, own = scaled.offsets(scores), torch.zeros_like(sd)

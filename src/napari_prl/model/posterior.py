@@ -24,8 +24,10 @@ _RAMP_MEAN, _RAMP_COVARIANCE = _ramp_moments()
 
 def ramps(scores: Tensor) -> Tensor:
     """The zero-mean basis of R at 1-D standard-normal scores: (scores, SEGMENTS)."""
-    edges = _EDGES.to(scores.device)
-    return scores[:, None].clamp(edges[:-1], edges[1:]) - _RAMP_MEAN.to(scores.device)
+    edges = _EDGES.to(scores.device, non_blocking=True)
+    return scores[:, None].clamp(edges[:-1], edges[1:]) - _RAMP_MEAN.to(
+        scores.device, non_blocking=True
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Posterior:
 
     def variance(self) -> Tensor:
         """(B, H, W)."""
-        return (self._mix(_RAMP_COVARIANCE.to(self.slopes.device)) * self.slopes).sum(1)
+        return (
+            self._mix(_RAMP_COVARIANCE.to(self.slopes.device, non_blocking=True)) * self.slopes
+        ).sum(1)
 
     def offsets(self, scores: Tensor) -> Tensor:
         """Quantiles minus the mean at 1-D standard-normal scores: (B, scores, H, W)."""
@@ -61,7 +65,7 @@ class Posterior:
 
 def merge(slopes: Tensor, u: Tensor) -> Tensor:
     """R(u). `slopes` is (SEGMENTS, ...), and each `slopes[j]` broadcasts against `u`."""
-    centre = torch.tensordot(_RAMP_MEAN.to(slopes.device), slopes, 1)
+    centre = torch.tensordot(_RAMP_MEAN.to(slopes.device, non_blocking=True), slopes, 1)
     total, ramp = -centre.expand_as(u), torch.empty_like(u)
     for slope, low, high in zip(slopes, _EDGES.tolist(), _EDGES[1:].tolist(), strict=False):
         total.addcmul_(torch.clamp(u, low, high, out=ramp), slope)

@@ -35,7 +35,7 @@ def _resample(rng: np.random.Generator, noise: Pixels, truth: Pixels) -> tuple[P
     """
     lags = np.arange(-2, 3)
     if chance(rng, 0.5):
-        down = across = np.exp(-np.square(lags / rng.uniform(0.4, 0.68)) / 2)
+        down = across = np.exp(-np.square(lags / rng.uniform(0.4, 0.64)) / 2)
     else:
         down, across = (np.maximum(1 - np.abs(lags - shift), 0) for shift in rng.random(2))
     return _filter(noise, down, across), _filter(truth, down, across)
@@ -47,7 +47,7 @@ def _defects(rng: np.random.Generator, shape: tuple[int, ...], sd: float) -> Pix
     for lines in ((shape[0], 1), (1, shape[1])):
         if chance(rng, 0.13):
             strength = (
-                log_uniform(rng, 0.25, 1) if chance(rng, 0.3) else log_uniform(rng, 0.03, 0.4)
+                log_uniform(rng, 0.25, 1.5) if chance(rng, 0.4) else log_uniform(rng, 0.03, 0.4)
             )
             pattern += strength * sd * normal(rng, lines)
     if chance(rng, 0.15):

@@ -46,9 +46,9 @@ def flowing(rng: np.random.Generator, image: Pixels, planes: int, side: int) -> 
     return moved.view(planes, side, side).clamp_min(0).numpy()
 
 
-def events(rng: np.random.Generator, planes: int, count: int) -> Pixels:
+def events(rng: np.random.Generator, planes: int, count: int, least_rate: float = 0.01) -> Pixels:
     """(planes, count) time courses: on and off, one-frame flashes, or rises with a decay."""
-    starts = rng.random((_RUN_UP + planes, count)) < log_uniform(rng, 0.01, 0.3)
+    starts = rng.random((_RUN_UP + planes, count)) < log_uniform(rng, least_rate, 0.3)
     kind = rng.choice(["switch", "flash", "transient"], p=[0.25, 0.2, 0.55])
     if kind == "switch":
         courses = (starts.cumsum(0) + rng.integers(2, size=count)) % 2
@@ -58,15 +58,38 @@ def events(rng: np.random.Generator, planes: int, count: int) -> Pixels:
     return courses[_RUN_UP:].astype(np.float32)
 
 
-def activity(rng: np.random.Generator, planes: int, side: int) -> Pixels:
-    """A factor on the brightness, as from calcium transients in some cells."""
+def _footprints(rng: np.random.Generator, side: int) -> Pixels:
+    """(count, side, side): rounded cells, from 0 to 1."""
     count = int(log_uniform(rng, 2, 30))
-    places = np.indices((side, side), np.float32) + 2 * _fields(rng, 2, side, 10)
+    places = np.indices((side, side), np.float32) + 2 * rng.random() * _fields(rng, 2, side, 10)
     centres = rng.uniform(0, side, (2, count, 1, 1)).astype(np.float32)
     radii = log_uniform(rng, 2, 20) * rng.lognormal(0, 0.3, (count, 1, 1)).astype(np.float32)
-    depth = radii - np.hypot(*(places[:, None] - centres))
-    cells = special.expit(depth / log_uniform(rng, 0.5, 3))
-    return 1 + log_uniform(rng, 0.08, 3) * np.tensordot(events(rng, planes, count), cells, 1)
+    return special.expit(
+        (radii - np.hypot(*(places[:, None] - centres))) / log_uniform(rng, 0.4, 3)
+    )
+
+
+def activity(rng: np.random.Generator, planes: int, side: int) -> Pixels:
+    """A factor on the brightness, as from calcium transients in some cells."""
+    cells = _footprints(rng, side)
+    return 1 + log_uniform(rng, 0.08, 3) * np.tensordot(events(rng, planes, len(cells)), cells, 1)
+
+
+def firing(rng: np.random.Generator, planes: int, side: int) -> Pixels:
+    """Still cells, about 1 high at rest, that brighten each by itself or all on one stimulus."""
+    cells = _footprints(rng, side)
+    courses = events(rng, planes, 1 if chance(rng, 0.25) else len(cells), least_rate=0.04)
+    heights = rng.lognormal(0, 0.4, len(cells)) * (1 + log_uniform(rng, 0.3, 4) * courses)
+    return np.tensordot(heights.astype(np.float32), cells, 1)
+
+
+def shimmer(rng: np.random.Generator, movie: Pixels) -> Pixels:
+    """Fine change that no neighbouring plane foretells, as from things too small to resolve."""
+    memory = 0 if chance(rng, 0.6) else rng.uniform(0.4, 1.5)
+    grain = log_uniform(rng, 0.9, 3)
+    change = ndimage.gaussian_filter(normal(rng, movie.shape), (memory, grain, grain), truncate=3)
+    size = movie.clip(0) ** rng.uniform(0.3, 1) * log_uniform(rng, 0.008, 0.15) / change.std()
+    return (movie + size * change).clip(0)
 
 
 def particles(rng: np.random.Generator, planes: int, side: int) -> Pixels:
