@@ -129,7 +129,7 @@ class Mixture:
         return self._count(rng, (level * np.exp(tilt)).astype(np.float32))
 
     def texture(self, rng: np.random.Generator) -> Pair:
-        peak = log_uniform(rng, 5, 3e4 if chance(rng, 0.85) else 3e6)
+        peak = log_uniform(rng, 5, 3e4 if chance(rng, 0.75) else 3e6)
         return self._count(rng, peak * self._shelves.textures.patch(rng).image)
 
     def thin(self, rng: np.random.Generator) -> Pair:
@@ -139,7 +139,7 @@ class Mixture:
 
     def grating(self, rng: np.random.Generator) -> Pair:
         image = self._shelves.gratings.patch(rng).image + 0.03
-        return self._count(rng, image * log_uniform(rng, 2, 200 if chance(rng, 0.7) else 3e5))
+        return self._count(rng, image * log_uniform(rng, 2, 200 if chance(rng, 0.55) else 3e6))
 
     def few_photons(self, rng: np.random.Generator) -> Pair:
         """A handful in the whole patch, whose total must be kept."""

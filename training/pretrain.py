@@ -41,7 +41,7 @@ def pretrain(
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
-    untrained = CalibratedPRL(CalibratedArchitecture(context=True))
+    untrained = CalibratedPRL(CalibratedArchitecture(context=True, noise_floor=True))
     model = read_model(start) if start else Model(untrained, "default")
     recipe = Recipe(
         seconds=seconds,

@@ -118,12 +118,14 @@ def test_ome_zarr_opens_in_ome_zarr_py_and_in_naparis_plugin(tmp_path, maps):
         node = next(Reader(parse_url(group))())
         np.testing.assert_array_equal(node.data[0], result.maps()[name])
         assert node.metadata["channel_names"] == list(NAMES)
+        _, shift = node.metadata["coordinateTransformations"][0]  # which the plugin passes over
+        assert shift["translation"][-2:] == [5, 7]
     layers = napari_ome_zarr.napari_get_reader(str(path))(str(path))
-    assert len(layers) == len(maps)
-    for name, (data, options, _) in zip(maps, layers, strict=True):
-        np.testing.assert_array_equal(data[0], result.maps()[name])
+    expected = itertools.product(maps, range(len(NAMES)))
+    for (name, channel), (data, options, _) in zip(expected, layers, strict=True):
+        np.testing.assert_array_equal(data[0], result.maps()[name][:, channel])
+        assert options["name"] == f"{name}: {NAMES[channel]}"
         assert list(options["scale"]) == pytest.approx(list(STEPS.values()))
-        assert options["affine"].translate[-2:] == pytest.approx([5, 7])
     if maps[1:]:
         described = ome_types.from_xml(path / "OME" / "METADATA.ome.xml", validate=True)
         assert [image.name for image in described.images] == maps

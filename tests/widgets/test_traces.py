@@ -182,3 +182,25 @@ def test_random_actions_leave_no_error_and_no_stale_number(make_napari_viewer, q
     from benchmarks.actions import session
 
     assert session(make_napari_viewer(), np.random.default_rng(0), 200) > 3
+
+
+def test_rois_show_their_numbers_also_after_one_is_deleted(measure, settled, shapes):
+    measure.form["background"].value = 3
+    settled(None)
+    assert list(shapes.text.values) == ["1", "2", "3 background"]
+    shapes.selected_data = {0}
+    shapes.remove_selected()
+    settled(None)
+    assert list(shapes.text.values) == ["1", "2 background"]
+    measure.form["quantity"].value = "net"
+    table = settled("Regions")
+    assert set(zip(table["background_roi"], table["time_unit"], strict=True)) == {(2, "s")}
+
+
+def test_measure_turns_to_another_image_once_that_is_denoised(viewer, dock, idle, measure, rng):
+    denoise = dock("Denoise")
+    for name in ("one", "other"):
+        viewer.add_image(rng.poisson(5, (32, 32)), name=name)
+        denoise.denoise()
+        idle(denoise)
+    assert measure.form.value.image.name == "other mean"

@@ -112,7 +112,9 @@ def as_images(source: Any, axes: str | Overrides | None = None) -> list[Image]:
 
 def refuse_result(image: Image) -> None:
     """A result has no noise left, so its intervals would be far too narrow."""
-    store = next((file for file in image.files if not image.stamp and provenance_of(file)), None)
+    files = () if image.stamp else image.files  # of an array, which may lie deep in a Zarr store
+    stores = (folder for file in files for folder in file.parents if folder.suffix == ".zarr")
+    store = next(filter(provenance_of, (*files, *stores)), None)
     if image.provenance or store:
         name = store or (image.files[0] if image.files else image.name)
         raise ValueError(

@@ -173,7 +173,7 @@ def _correlation(
     pairs = autocorrelation([where.astype(np.float32) for where in plain], LAGS)
     found = autocorrelation(fields, LAGS) / pairs.clip(0.2)
     ring = np.maximum(*abs(np.mgrid[-LAGS : LAGS + 1, -LAGS : LAGS + 1]))
-    pixels = sum(map(np.count_nonzero, plain))
+    pixels = max(1, sum(map(np.count_nonzero, plain)))
     threshold, reach = max(least, 4 * np.sqrt(np.sum(found[ring < 3] ** 2) / pixels)), 0
     while reach < LAGS and found[ring == reach + 1].max() > threshold:
         reach += 1

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from napari_prl.model import fusion, losses
 from napari_prl.model.fields import FIELDS
-from napari_prl.model.filters import box_sum
+from napari_prl.model.filters import block_mean, box_sum
+from napari_prl.model.floor import FLOORS, noise_floors
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
 from napari_prl.model.neighbours import GROUPS, Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
@@ -23,13 +24,15 @@ _BACKGROUND = 33  # side of the window whose mean is taken off the input
 class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     """Channels and residual blocks at 1/2, 1/4, 1/8 and 1/16 of the resolution.
 
-    With `context` it also has the layers that use neighbouring planes.
+    With `context` it also has the layers that use neighbouring planes, and with
+    `noise_floor` those that are told the noise floor.
     """
 
     generator: Literal["calibrated"] = "calibrated"
     widths: tuple[Annotated[int, Field(ge=1, le=512)], ...] = (32, 64, 128, 192)
     blocks: tuple[Annotated[int, Field(ge=0, le=8)], ...] = (2, 2, 1, 2)
     context: bool = False
+    noise_floor: bool = False
 
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:
@@ -78,6 +81,11 @@ class CalibratedPRL(Generator):
         for parameter in (*self.cues.parameters(), *self.gate.parameters()):
             nn.init.zeros_(parameter)
         self.loadings.get_parameter("bias").data.fill_(0.5)
+        if architecture.noise_floor:
+            self.floor_stem = conv(FLOORS, width, 1)
+            self.floor_cues = conv(FLOORS + 1, _HIDDEN, 1)
+            for layer in (self.floor_stem, self.floor_cues):
+                nn.init.zeros_(layer.weight)
         if architecture.context:
             self.context_margin = self.margin + fusion.REACH
             self.fusion = fusion.Fusion()
@@ -124,6 +132,9 @@ class CalibratedPRL(Generator):
         stem = self.stem(detail).contiguous(memory_format=torch.channels_last)
         if fused is not None:
             stem += self.context_stem(fused.leftovers)
+        floors = noise_floors(detail.detach(), known) if self.architecture.noise_floor else None
+        if floors is not None:
+            stem += self.floor_stem(floors.sqrt())
         features = self.body(stem, halved)
         values, fine = values[..., *near], fine[..., *near]
         residual = _unfold(self.residual(features))
@@ -131,6 +142,8 @@ class CalibratedPRL(Generator):
         cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
         if fused is not None:
             cues += self.context_cues(self._context_cues(fused, near, halved, size.detach()))
+        if floors is not None:
+            cues += self.floor_cues(self._floor_cues(floors[..., *halved], residual.detach()))
         hidden = self.hidden(features / size).add_(cues).relu_()
         gate = _unfold(_pointwise(self.gate, hidden))
         # The clamp lets the gate shut fully: on a bright bead even a trace does harm.
@@ -168,6 +181,13 @@ class CalibratedPRL(Generator):
         powers = torch.cat([near / 9, box_sum(near, 5) / 225, box_sum(residual.square(), 3) / 9], 1)
         ratios = F.pixel_unshuffle(powers, 2) / size.square()
         return (ratios.add(1e-9).log() / 4).contiguous(memory_format=torch.channels_last)
+
+    @staticmethod
+    def _floor_cues(floors: Tensor, residual: Tensor) -> Tensor:
+        """How far what D would remove exceeds each floor, and how evenly it is spread."""
+        power = block_mean(residual.square())
+        ratios = (torch.cat([floors, power], 1) + 1e-12) / (box_sum(power, 7) / 49 + 1e-12)
+        return (ratios.clamp(1e-6, 1e3).log() / 2).contiguous(memory_format=torch.channels_last)
 
     @staticmethod
     def _context_cues(fused: fusion.Fused, near: Crop, halved: Crop, size: Tensor) -> Tensor:

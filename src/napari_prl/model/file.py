@@ -19,7 +19,7 @@ from napari_prl.model.generator import Generator
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.report import Report
 
-FORMAT_VERSION = 2  # adds `context` to the architecture; a file of version 1 has none
+FORMAT_VERSION = 2  # adds `context` and `noise_floor` to the architecture
 _KEY = "napari_prl"
 
 

@@ -150,4 +150,4 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         marginal = (weight * quantile_loss(miss, offsets, scores, spread)).mean()
         weighted = (known * (sd + 0.001))[:, None] * posterior.loadings
         joint = window_loss(miss, weighted, windows, own)
-        return point + 1.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.4 * joint
+        return point + 2.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.4 * joint

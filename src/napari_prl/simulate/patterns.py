@@ -1,6 +1,9 @@
 """Scenes that are easily taken for noise: dense texture, thin lines, tiny spots and lattices."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft, spatial, special
 
 from napari_prl.simulate.draws import Pixels, blur, chance, deposit, log_uniform, normal, undulation
@@ -9,7 +12,9 @@ from napari_prl.simulate.specimens import cells
 _OVERSAMPLING = 3
 
 
-def _seen(rng: np.random.Generator, fine: Pixels, side: int, least: float, most: float) -> Pixels:
+def _seen(
+    rng: np.random.Generator, fine: NDArray[Any], side: int, least: float, most: float
+) -> Pixels:
     """An oversampled scene through a focus of `least` to `most` pixels, on `side` pixels."""
     factor = len(fine) // side
     seen = blur(fine.astype(np.float32), factor * log_uniform(rng, least, most))
@@ -33,8 +38,8 @@ def _waves(rng: np.random.Generator, side: int, grain: float) -> Pixels:
 
 def _speckle(rng: np.random.Generator, side: int) -> Pixels:
     """Speckle, blotches, a meshwork or a maze."""
-    factor = rng.choice([1, 2])  # sampled at points, or gathered over the pixel
-    grain = log_uniform(rng, 0.65, 2) if chance(rng, 0.75) else log_uniform(rng, 2, 6)
+    factor = int(rng.choice([1, 2]))  # sampled at points, or gathered over the pixel
+    grain = log_uniform(rng, 0.55, 2) if chance(rng, 0.75) else log_uniform(rng, 2, 6)
     one, other = _waves(rng, factor * side, factor * grain)
     image = [
         one**2 + rng.uniform(0.3, 1.3) * other**2,
@@ -47,7 +52,7 @@ def _speckle(rng: np.random.Generator, side: int) -> Pixels:
 
 def _tissue(rng: np.random.Generator, side: int) -> Pixels:
     """Packed cells only a few pixels wide, filled or outlined."""
-    count = int((side / log_uniform(rng, 3, 20)) ** 2)
+    count = int((side / log_uniform(rng, 2.5, 20)) ** 2)
     places = np.moveaxis(np.indices((2 * side, 2 * side)), 0, -1)
     distance, nearest = spatial.KDTree(rng.uniform(0, 2 * side, (count, 2))).query(places, 2)
     walls = np.exp(-np.square(np.diff(distance)[..., 0] / log_uniform(rng, 0.8, 3)))
@@ -59,16 +64,16 @@ def _tissue(rng: np.random.Generator, side: int) -> Pixels:
 
 def _emitters(rng: np.random.Generator, side: int) -> Pixels:
     clouds = undulation(rng, side, log_uniform(rng, 8, 60)) * rng.random() ** 3
-    density = log_uniform(rng, 0.02, 3) * np.exp(clouds)
-    if chance(rng, 0.6):
+    density = log_uniform(rng, 0.005, 5) * np.exp(clouds)
+    if chance(rng, 0.5):
         light = rng.poisson(density) * rng.lognormal(0, rng.uniform(0, 0.6), density.shape)
         return _seen(rng, light, side, 0.62, 1.8)
-    return _seen(rng, rng.poisson(np.kron(density, np.full((2, 2), 0.25))), side, 0.45, 1.8)
+    return _seen(rng, rng.poisson(np.kron(density, np.full((2, 2), 0.25))), side, 0.25, 1.5)
 
 
 def texture(rng: np.random.Generator, side: int) -> Pixels:
     """Structure so dense that it fills the field, as correlated noise does."""
-    image = (_emitters, _speckle, _tissue)[rng.choice(3, p=[0.42, 0.48, 0.1])](rng, side)
+    image = (_emitters, _speckle, _tissue)[rng.choice(3, p=[0.42, 0.43, 0.15])](rng, side)
     if chance(rng, 0.2):
         bodies = cells(rng, side)
         image = image * (bodies / bodies.max() + 0.05)
@@ -97,16 +102,19 @@ def thin(rng: np.random.Generator, side: int) -> Pixels:
 def grating(rng: np.random.Generator, side: int) -> Pixels:
     """Sarcomeres, a raw frame of structured illumination, an array of spots or a test target."""
     angle = rng.uniform(0, 7) if chance(rng, 0.7) else rng.integers(2) * np.pi / 2
-    period, directions = log_uniform(rng, 2.3, 16), rng.choice([1, 2, 3], p=[0.65, 0.2, 0.15])
-    warp = undulation(rng, side, 25) * log_uniform(rng, 0.02, 5)
+    period, directions = log_uniform(rng, 2.2, 14), rng.choice([1, 2, 3], p=[0.5, 0.25, 0.25])
+    warp: NDArray[Any] = undulation(rng, side, 25) * log_uniform(rng, 0.005, 5)
     if chance(rng, 0.15):  # curved, and of changing pitch
         warp = warp + np.square(np.indices((side, side)) - rng.uniform(0, side)).sum(0) / (3 * side)
-    stripes, contrast = np.ones((side, side)), rng.uniform(0.15, 1)
+    stripes, contrast = np.ones((side, side)), min(1, rng.uniform(0.15, 1.3))
     for turn in angle + np.pi * np.arange(directions) / directions:
         across = np.tensordot([np.sin(turn), np.cos(turn)], np.indices((side, side)), 1) + warp
         stripes *= 1 + contrast * np.sin(2 * np.pi * across / period + rng.uniform(0, 7))
     if period > 5 and chance(rng, 0.3):
         stripes = special.expit(log_uniform(rng, 2, 12) * (stripes - 1) / contrast)
-    if chance(rng, 0.45):
+    if chance(rng, 0.3):
+        stripes = blur(stripes.astype(np.float32), log_uniform(rng, 0.3, 1.2)).astype(float)
+    if chance(rng, 0.35):
         return (stripes * cells(rng, side)).astype(np.float32)
-    return (stripes * np.exp(rng.uniform(0, 0.4) * undulation(rng, side, 15))).astype(np.float32)
+    shading = np.exp(0.4 * rng.random() ** 2 * undulation(rng, side, 15))
+    return (stripes * shading).astype(np.float32)

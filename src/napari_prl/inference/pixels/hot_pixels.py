@@ -18,6 +18,12 @@ def _highest_neighbour(planes: Tensor) -> Tensor:
     return torch.maximum(torch.maximum(row[:, :-2], row[:, 2:]), beside[:, 1:-1])
 
 
+def _mean_of_four(planes: Tensor) -> Tensor:
+    padded = F.pad(planes.nan_to_num(0, 0, 0), (1, 1, 1, 1))
+    rows, columns = padded[:, :-2] + padded[:, 2:], padded[..., :-2] + padded[..., 2:]
+    return (rows[..., 1:-1] + columns[:, 1:-1]) / 4
+
+
 def _blocks(planes: Tensor) -> Tensor:
     """(B, rows, side, columns, side), padded with zeros."""
     side, (height, width) = _WINDOW // 2 + 1, planes.shape[1:]
@@ -40,5 +46,6 @@ def without_hot_pixels(planes: Tensor) -> Tensor:
         return planes
     rare = box_sum(hot.float(), 33) <= _MOST_NEARBY
     level = box_mean(tamed.nan_to_num(0, 0, 0), tamed.isfinite().float(), _WINDOW)
-    # Even the sharpest bead lights its neighbours.
-    return torch.where(hot & rare & ((tamed - level).abs() < 5 * noise), tamed, planes)
+    # Even the sharpest bead lights its neighbours: one of them much, or all four a little.
+    lone = ((tamed - level).abs() < 5 * noise) & (_mean_of_four(planes - level) < 2 * noise)
+    return torch.where(hot & rare & lone, tamed, planes)

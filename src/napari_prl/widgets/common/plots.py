@@ -2,6 +2,7 @@
 
 import pyqtgraph as pg
 from napari.utils.theme import get_theme
+from qtpy.QtCore import QSize
 from qtpy.QtGui import QColor
 
 
@@ -13,6 +14,10 @@ class ThemedPlot(pg.PlotWidget):
         self.paper, self.ink = QColor("black"), QColor("white")
         for side in ("left", "bottom"):
             self.getAxis(side).enableAutoSIPrefix(False)
+
+    def sizeHint(self) -> QSize:
+        """A dock scrolls before it shrinks anything below this."""
+        return self.minimumSize()
 
     def use_theme(self, name: str) -> None:
         theme = get_theme(name)

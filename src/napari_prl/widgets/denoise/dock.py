@@ -98,7 +98,7 @@ class DenoiseWidget(Panel):
             self.context_used,
             row(self.denoise_button, self.cancel_button, self.device_in_use),
             *(self.bar, self.status, self.findings, self.flip_button, boxes),
-            row("Pixel", self.readout),
+            row("At the cursor", self.readout),
             more,
         ):
             self.column.addWidget(control)
@@ -225,7 +225,9 @@ class DenoiseWidget(Panel):
                     run.link.follow_channel(self.viewer, run, run.viewed[0])
 
     def _on_cursor(self, *_: object) -> None:
-        self.readout.setText("\n".join(n for run in self.runs for n in readout(self.viewer, run)))
+        found = {run.name: readout(self.viewer, run) for run in self.runs}
+        lines = (f"{name}: " * (len(found) > 1) + n for name, some in found.items() for n in some)
+        self.readout.setText("\n".join(lines))
 
     def denoise(self) -> None:
         """Denoise the selected images with the present settings."""

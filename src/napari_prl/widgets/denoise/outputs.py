@@ -125,6 +125,7 @@ def _add(viewer: Viewer, run: Run, name: str, like: Image, old: Layer | None = N
         family = [like, *runs.outputs_of(viewer, run.source_id).values()]
         if name in COLORMAPS:  # over every channel, or it would be added to them
             family = [one for one in viewer.layers if runs.is_image(one)]
+            layer.colorbar.visible = True
         viewer.layers.insert(1 + max(map(viewer.layers.index, family)), layer)
     if name not in COLORMAPS and isinstance(run.link, looks.Link):
         run.link.add(layer)

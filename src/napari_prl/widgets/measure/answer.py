@@ -76,6 +76,19 @@ class Answer:
             ).reset_index(drop=True)
         if (table := tables.get(which)) is None or table.empty:
             raise ValueError(f"There is no table of {which.lower()} to give. Draw an ROI first.")
-        result, image = self.question.channels[0].result, self.question.channels[0].image
-        made = {"image": image.name, "model": result.model.name, "weights": result.model.digest}
-        return as_text(table.assign(level=self.question.settings.level, **made))
+        settings, channels = self.question.settings, self.question.channels
+        sources = {one.name: one for one in channels}
+        sources |= {name: pair[0] for name, pair in pairs_of(channels).items()}
+        own = [sources[name] for name in table["channel"]]
+        made: dict[str, Any] = {"time_unit": "s"} if "time" in table else {}
+        if which == "Regions" and settings.subtracted:
+            made["background_roi"] = settings.subtracted
+        return as_text(
+            table.assign(
+                **made,
+                level=settings.level,
+                image=[one.image.name for one in own],
+                model=[one.result.model.name for one in own],
+                weights=[one.result.model.digest for one in own],
+            )
+        )

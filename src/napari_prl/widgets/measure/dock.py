@@ -3,9 +3,10 @@
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import napari
-from napari.layers import Labels, Layer, Shapes
+from napari.layers import Image, Labels, Layer, Shapes
 from napari.utils.events import Event
 from qtpy.QtWidgets import QApplication, QFileDialog
 from superqt.utils import QSignalDebouncer
@@ -36,6 +37,11 @@ def _holds_rois(layer: Layer) -> bool:
     return isinstance(layer, Shapes | Labels) and KEY not in layer.metadata
 
 
+def _is_beside(layer: Image, other: Image) -> bool:
+    """Whether both are channels of one composite."""
+    return layer.data.shape == other.data.shape and other.blending == "additive"
+
+
 class MeasureWidget(Panel):
     """Traces, profiles and kymographs, each with its interval."""
 
@@ -45,6 +51,7 @@ class MeasureWidget(Panel):
         self.form, self.marker = Form(Settings()), roi_layers.Marker(self.viewer)
         self._channels, self._kept = Channels(self.viewer), dict[Any, Any]()
         self._watched: list[Emitter] = []
+        self._known = WeakSet(runs.runs_in(self.viewer))
         self._stale, self._draws, self._edits, self._counts = False, DRAWS, 0, (0, 0)
         self._build()
 
@@ -108,7 +115,8 @@ class MeasureWidget(Panel):
         layers, active = self.viewer.layers[::-1], self.viewer.layers.selection.active
         images = list(filter(runs.is_image, layers))
         shown = [one for one in (active, *images) if runs.is_image(one) and one.visible]
-        self.form.offer("image", named(images), next(iter(shown), None))
+        mixed = [one for one in images if shown and one.visible and _is_beside(one, shown[0])]
+        self.form.offer("image", named(images), next(iter(mixed[::-1] or shown), None))
         self.form.offer("rois", named(filter(_holds_rois, layers)), active)
         self._channels.forget_removed()
         self._watch()
@@ -142,7 +150,13 @@ class MeasureWidget(Panel):
         self._changed()
 
     def on_news(self) -> None:
-        """Denoise may have made or changed layers: take on its level."""
+        """Denoise may have made or changed layers: turn to a new result, and take on its level."""
+        new = [run for run in runs.runs_in(self.viewer) if run not in self._known]
+        self._known.update(new)
+        image, chosen = self.form.value.image, self.viewer.layers.selection
+        if new and image is not None and image not in chosen and self._source() not in chosen:
+            means = runs.outputs_of(self.viewer, new[0].source_id)
+            self.form["image"].value = means.get("mean", image)
         if (image := self.form.value.image) and (run := runs.run_of(self.viewer, image)):
             self.form.show_values(percent=100 * run.level)
         self._changed()
@@ -173,6 +187,7 @@ class MeasureWidget(Panel):
         rois: Drawn | Painted
         if isinstance(layer, Shapes):
             roi_layers.give_distinct_colours(layer)
+            roi_layers.show_numbers(layer, settings.background)
             rois = Drawn.of(self.viewer, layer)
             lines = sum(kind in ("line", "path") for kind in rois.kinds)
             self._follow_drawing(len(rois.kinds) - lines, lines)

@@ -20,6 +20,7 @@ from napari_prl.widgets.measure.charts import ColourOf
 from napari_prl.widgets.measure.shapes import NAME
 
 _MOST_RECOLOURED = 48
+_NUMBERED = "napari_prl_numbered"  # in the metadata of the layers that the dock made
 
 
 def _on_pixels_of(image: Image) -> dict[str, object]:
@@ -29,8 +30,13 @@ def _on_pixels_of(image: Image) -> dict[str, object]:
     return placed | {"units": image.units[-2:], "axis_labels": image.axis_labels[-2:]}
 
 
+def _look() -> dict[str, object]:
+    text = {"string": {"constant": ""}, "size": 9, "color": "white", "anchor": "upper_left"}
+    return {"face_color": "transparent", "text": text, "metadata": {_NUMBERED: True}}
+
+
 def new_shapes(viewer: Viewer, image: Image) -> Shapes:
-    return viewer.add_shapes(ndim=2, name="ROIs", face_color="transparent", **_on_pixels_of(image))
+    return viewer.add_shapes(ndim=2, name="ROIs", **_look(), **_on_pixels_of(image))
 
 
 def start_drawing(viewer: Viewer, shapes: Shapes, mode: str) -> None:
@@ -66,7 +72,7 @@ def load(viewer: Viewer, image: Image, path: Path) -> Shapes | Labels:
         features={NAME: [one.name for one in found]},
         name=path.stem,
         edge_color=[PALETTE[number % len(PALETTE)] for number in range(len(found))],
-        face_color="transparent",
+        **_look(),
         **_on_pixels_of(image),
     )
 
@@ -87,6 +93,17 @@ def give_distinct_colours(shapes: Shapes) -> None:
         used.add(to_hex(colours[index]))
     if not np.array_equal(colours, shapes.edge_color):
         shapes.edge_color = colours
+
+
+def show_numbers(shapes: Shapes, background: int) -> None:
+    """Write each ROI's number beside it, as deleting one changes those after it."""
+    if _NUMBERED not in shapes.metadata or not shapes.nshapes:
+        return
+    few = shapes.nshapes <= _MOST_RECOLOURED
+    texts = [f"{n} background" if n == background else str(n) for n in range(1, shapes.nshapes + 1)]
+    wanted = {"array": texts, "default": ""} if few else {"constant": ""}
+    if not np.array_equal(shapes.text.values, texts if few else ""):
+        shapes.text.string = wanted
 
 
 def colours_of(layer: Shapes | Labels | None) -> ColourOf:

@@ -90,15 +90,20 @@ def _measurements(answer: Answer, channel: Channel, result: str) -> Iterator[str
 def script(answer: Answer) -> str:
     """It makes `ratios`, or fills `regions`, `profiles`, `peaks` and `kymographs` by channel."""
     settings, variables = answer.question.settings, dict[object, str]()
-    lines = ["regions, profiles, peaks, kymographs = {}, {}, {}, {}"]
+    ratio = not answer.regions.empty and settings.quantity == "ratio"
+    lines = ["regions, profiles, peaks, kymographs = {}, {}, {}, {}  # tables, by channel"]
     lines += () if answer.regions.empty else _rois(answer)
+    results = [channel.result for channel in answer.question.channels]
     for channel in answer.question.channels:
-        if channel.result not in variables:
-            variables[channel.result] = name = f"result_{len(variables) + 1}"
+        name = variables.get(channel.result, f"result_{len(variables) + 1}")
+        measurements = list(_measurements(answer, channel, name))
+        if channel.result not in variables and (measurements or results.count(channel.result) > 1):
+            variables[channel.result] = name
             lines += ["", f"{name} = {_run(channel, settings.level, channel.pixels_code)}"]
-        lines += _measurements(answer, channel, variables[channel.result])
-    if not answer.regions.empty and settings.quantity == "ratio":
-        lines += ["", _ratio(answer, variables)]
+        lines += measurements
+    lines += ["", _ratio(answer, variables), "print(ratios)"] if ratio else [""]
+    lines += ["for tables in (regions, profiles, peaks, kymographs):"]
+    lines += ["    for name, table in tables.items():", '        print(name, table, sep="\\n")']
     body = "\n".join(lines)
     in_viewer = "import napari  # run this in napari's console\n" * ("current_viewer" in body)
     return f"{in_viewer}import numpy as np\nimport napari_prl\n\n{body}\n"

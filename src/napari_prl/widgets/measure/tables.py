@@ -8,6 +8,7 @@ from qtpy.QtCore import (
     QItemSelection,
     QItemSelectionModel,
     QModelIndex,
+    QSize,
     Qt,
     Signal,
 )
@@ -26,7 +27,8 @@ def _listed(answer: Answer) -> tuple[pd.DataFrame, Columns]:
     """The rows and columns that go with the plot."""
     settings, several = answer.question.settings, len(answer.question.channels) > 1
     columns: dict[str, tuple[str, ...]] = {"ROI": ("label",)}
-    columns |= {"Channel": ("channel",)} if several and settings.quantity != "ratio" else {}
+    if several and (settings.plot, settings.quantity) != ("Traces", "ratio"):
+        columns["Channel"] = ("channel",)
     if settings.plot != "Traces":
         columns |= {
             "Peak": ("quantity",),
@@ -110,6 +112,9 @@ class Table(QTableView):
     @property
     def rows(self) -> pd.DataFrame:
         return self._model.table
+
+    def sizeHint(self) -> QSize:
+        return QSize(160, self.minimumHeight())
 
     def show_answer(self, answer: Answer | None, colour_of: ColourOf) -> None:
         table, columns = (pd.DataFrame(), {}) if answer is None else _listed(answer)
