@@ -17,7 +17,7 @@ from benchmarks.common import COMMAND, counts, seconds, show, watch
 from napari_prl import run
 from napari_prl.inference.engine import Engine
 from napari_prl.measure.evidence import sample_places
-from napari_prl.results.batch import Batch
+from napari_prl.results.batch import FileBatch
 
 _IN_MEMORY = "import napari_prl, sys, tifffile; napari_prl.run(tifffile.imread(sys.argv[1])).maps()"
 _TIMED_COMMAND = """
@@ -126,7 +126,7 @@ def planning(folder: Path) -> None:
         for number in range(count):
             tifffile.imwrite(inputs / f"{number}.tif", image)
         began = time.perf_counter()
-        Batch([inputs], folder / "out", Engine(), overwrite=True)
+        FileBatch([inputs], folder / "out", Engine(), overwrite=True)
         times[count] = time.perf_counter() - began
     show("Seconds to plan a batch of so many files, with --overwrite", pd.Series(times))
 

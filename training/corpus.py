@@ -18,7 +18,7 @@ from napari_prl.simulate import patterns
 from napari_prl.simulate.draws import Pixels, log_uniform
 from napari_prl.simulate.specimens import puncta, specimen
 from napari_prl.simulate.volumes import volume
-from training.workers import ahead
+from training.workers import in_workers
 
 Split = Literal["train", "validation"]
 # Benchmarks draw specimens from other first seeds, so that none of theirs is trained on.
@@ -123,7 +123,7 @@ def _simulate(
 
     return [
         Source(image.numpy().copy())
-        for image in ahead(
+        for image in in_workers(
             lambda n: torch.from_numpy(one(n)), range(count), workers=count // _WORTH_A_WORKER
         )
     ]

@@ -23,6 +23,9 @@ def pretrain(
     seconds: float | None = None,
     steps: int | None = None,
     rate: Annotated[float, typer.Option(help="Scales both learning rates.")] = 1.0,
+    outer_rate: Annotated[
+        float | None, typer.Option(help="Instead of that, for the first and last layers.")
+    ] = None,
     final_rate: float = 0.0,
     patch: int = 96,
     batch: int = 16,
@@ -47,7 +50,7 @@ def pretrain(
         seconds=seconds,
         steps=steps,
         seed=seed,
-        rate=1e-3 * rate,
+        rate=1e-3 * (rate if outer_rate is None else outer_rate),
         muon_rate=6e-3 * rate,
         final_rate=final_rate,
         warmup=100,

@@ -11,12 +11,12 @@ from scipy import stats
 from napari_prl.learn.loop import Batches, Trainer, Validated
 from napari_prl.model import losses
 from napari_prl.model.generator import Batch, Generator
-from training.workers import ahead
+from training.workers import in_workers
 
 
 def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
     """Fixed validation batches."""
-    drawn = ahead(
+    drawn = in_workers(
         lambda n: batches(np.random.default_rng([99, n])),
         range(count),
         count // 4 * (device.type != "cpu"),

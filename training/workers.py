@@ -17,7 +17,7 @@ from napari_prl.model.neighbours import Neighbours
 _FOREVER = 10**9
 
 
-def ahead(
+def in_workers(
     work: Callable[[int], Any], numbers: Sequence[int], workers: int, pin: bool = False
 ) -> Iterator[Any]:
     """`work` for each number, in order. On Linux, forked workers share the images and do it."""
@@ -52,7 +52,7 @@ class Replay:
     def __call__(self, rng: np.random.Generator) -> Batch:
         if self._stream is None:
             seed = int(rng.integers(2**62))
-            self._stream = ahead(
+            self._stream = in_workers(
                 lambda number: self._fresh(np.random.default_rng([seed, number])),
                 range(_FOREVER),
                 self._workers,

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from napari_prl import __version__
+from napari_prl.errors import USERS_ERRORS
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -126,13 +127,13 @@ def denoise(
     from napari_prl.inference.engine import Engine
     from napari_prl.io.sources import Overrides
     from napari_prl.progress import drain
-    from napari_prl.results.batch import Batch
+    from napari_prl.results.batch import FileBatch
     from napari_prl.results.targets import in_words
 
     began = time.perf_counter()
     if scheduler and format not in (None, Format.zarr):
         raise ValueError("Workers cannot share a TIFF file. Use --format zarr with --scheduler.")
-    batch = Batch(
+    batch = FileBatch(
         paths,
         output,
         Engine(model, device, tile),
@@ -173,7 +174,7 @@ def check(
     """Say whether the photons agree with each image's denoising. It needs no clean image."""
     from napari_prl.inference.engine import Engine
     from napari_prl.io.sources import Overrides, close_files
-    from napari_prl.results.inputs import USERS_ERRORS, Summary, open_inputs
+    from napari_prl.results.inputs import Summary, open_inputs
     from napari_prl.results.result import Result
 
     engine, along, summary = Engine(model, device), _context(context), Summary("checked")
@@ -340,5 +341,5 @@ def main() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         app()
-    except (OSError, ValueError, TypeError, ImportError, MemoryError) as error:
+    except USERS_ERRORS as error:
         sys.exit(f"Error: {error}")

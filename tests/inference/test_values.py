@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy import ndimage
 
-import napari_prl
 from napari_prl import run
 from napari_prl.inference.pixels.hot_pixels import without_hot_pixels
+from napari_prl.model.library import default_model
 from napari_prl.simulate.specimens import specimen
 
 
@@ -42,9 +42,7 @@ def test_every_dtype_and_layout_gives_one_result(rng):
 
 def test_only_float32_reaches_the_network(noisy):
     seen = []
-    hook = napari_prl.load_model().network.register_forward_pre_hook(
-        lambda _, a: seen.append(a[0].dtype)
-    )
+    hook = default_model().network.register_forward_pre_hook(lambda _, a: seen.append(a[0].dtype))
     run(noisy.astype(float))
     hook.remove()
     assert list(map(str, seen)) == ["torch.float32"]
@@ -237,3 +235,13 @@ def test_changing_the_input_later_changes_no_result(noisy):
     result, level = run(noisy), noisy.mean()
     noisy[:] = 0
     assert result.regions(np.ones(noisy.shape, int))["mean"][0] == pytest.approx(level)
+
+
+def test_a_tiny_spot_is_no_hot_pixel(rng):
+    rows, columns = np.indices((64, 64)) - 32
+    spot = 3000 * np.exp(-(rows**2 + columns**2) / (2 * 0.3**2))
+    hot = 3000.0 * (spot == 3000)
+    planes = torch.tensor(rng.poisson([5 + spot, 5 + hot])).float()
+    kept, removed = without_hot_pixels(planes)[:, 32, 32]
+    assert kept > 2700
+    assert removed < 20

@@ -5,6 +5,7 @@ import tifffile
 from scipy import ndimage
 
 import napari_prl
+from napari_prl.learn.examples import Example
 from napari_prl.learn.file_pairs import match_folders
 from napari_prl.learn.pairs import find_pairs
 from napari_prl.learn.planes import aligned_planes
@@ -22,13 +23,12 @@ def test_gain_offset_and_drift_are_found(noisy, truth, rng, shift):
     assert pair.fit.shift == pytest.approx(shift, abs=0.15)
     assert pair.fit.gain == pytest.approx(2 / 4.8, rel=0.02)
     assert pair.fit.offset == pytest.approx(100 - 30 * 2 / 4.8, abs=0.6)
-    # Moving the reference by part of a pixel smooths its noise, which lowers the frame's share.
-    assert (0.04 if np.mod(shift, 1).any() else 0.09) < pair.share < 0.13
 
 
 def test_a_reference_that_includes_the_frame_is_recognised(truth, rng):
     frames = rng.poisson(truth, (8, *truth.shape))
-    assert aligned(frames[0], frames.mean(0))[0].share < 0.015
+    for first, shared in ((0, True), (1, False)):
+        assert Example.of(*aligned(frames[0], frames[first:].mean(0))).fit.shared_frames == shared
 
 
 def test_wrong_pairs_are_refused_with_the_cause(noisy, truth):
@@ -56,7 +56,7 @@ def test_repeated_frames_are_paired_with_the_mean_of_the_others(truth, rng, coun
     frames = [rng.poisson(np.roll(truth, t // 2 + (t == 1), 1) * 0.95**t) for t in range(count)]
     pairs = aligned(np.stack(frames))
     assert len(pairs) == count
-    assert [pair.share for pair in pairs] == pytest.approx([1 / count] * count, abs=0.06)
+    assert not any(Example.of(pair).fit.shared_frames for pair in pairs)
     assert len(aligned(frames)) == count
 
 

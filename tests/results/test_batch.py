@@ -12,7 +12,7 @@ from napari_prl import read_images, run
 from napari_prl.cli import app
 from napari_prl.inference.engine import Engine
 from napari_prl.io.write_tiff import TiffMaps
-from napari_prl.results.batch import Batch
+from napari_prl.results.batch import FileBatch
 
 
 def denoise(*arguments):
@@ -164,7 +164,7 @@ def test_a_cluster_gives_the_same_files_even_if_it_loses_a_worker(tmp_path, rng)
             return default_model.cache_info().misses
 
         assert set(client.run(model_reads).values()) == {1}
-        batch = Batch([source], tmp_path / "out", Engine(tile=160), format="zarr")
+        batch = FileBatch([source], tmp_path / "out", Engine(tile=160), format="zarr")
         for count, _ in enumerate(batch.run(client)):
             if count == 5:
                 pids = client.run(lambda: os.getpid())

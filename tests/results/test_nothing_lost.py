@@ -16,7 +16,7 @@ from napari_prl import open_result, run
 from napari_prl.cli import app
 from napari_prl.inference.engine import Engine
 from napari_prl.results import inputs, provenance
-from napari_prl.results.batch import Batch
+from napari_prl.results.batch import FileBatch
 
 
 def command(*arguments):
@@ -65,7 +65,7 @@ def test_an_input_that_is_rewritten_in_mid_batch_fails_by_name(tmp_path, pixels)
     for name in ("a.tif", "b.tif"):
         tifffile.imwrite(tmp_path / name, pixels)
         os.utime(tmp_path / name, (1e9, 1e9))
-    batch = Batch([tmp_path], tmp_path / "out", Engine())
+    batch = FileBatch([tmp_path], tmp_path / "out", Engine())
     tifffile.imwrite(tmp_path / "b.tif", pixels + 1)
     list(batch.run())
     assert batch.summary.written == ["a"]
@@ -149,7 +149,7 @@ def test_planning_looks_at_each_path_a_fixed_number_of_times(tmp_path, pixels, m
             patch.setattr(
                 Path, "resolve", lambda path, calls=calls: calls.append(0) or resolve(path)
             )
-            Batch([folder], tmp_path / "out", Engine(), overwrite=True)
+            FileBatch([folder], tmp_path / "out", Engine(), overwrite=True)
         counts.append(len(calls))
     assert 0 < counts[1] <= 4 * counts[0]
 

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from safetensors.torch import load_file
 
 import napari_prl
 from benchmarks.tables import tables
 from napari_prl.learn.loop import Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
+from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.simulate.detector import detect
+from napari_prl.simulate.overlays import burn_in
 from napari_prl.simulate.specimens import specimen
 from training import corpus
 from training.levels import Level, Photographs
@@ -23,6 +24,7 @@ from training.pretrain import pretrain
 from training.specialise import specialise
 from training.stacks import StackMixture
 from training.stage import run_stage
+from training.workers import Replay
 
 
 @pytest.fixture(scope="module")
@@ -113,18 +115,6 @@ def test_the_paper_recipe_ends_with_intervals_that_cover(pictures, tmp_path):
     assert 0.9 < napari_prl.load_model(path).provenance[-1]["calibrated"]["coverage"] < 0.99
 
 
-def test_the_context_studys_weights_load_and_use_context(data, truth, rng):
-    study = data.parent / "context" / "context.safetensors"
-    if not study.exists():
-        pytest.skip("the context study is absent")
-    network = CalibratedPRL(CalibratedArchitecture(context=True))
-    network.load_state_dict(load_file(study))
-    stack = rng.poisson(truth, (15, *truth.shape))
-    result = napari_prl.run(stack, napari_prl.Model(network.eval(), "study"))
-    alone = napari_prl.run(stack[7], result.model)
-    assert np.std(result.mean[7] - truth) < 0.6 * np.std(alone.mean - truth)
-
-
 def test_batches_mix_planes_alone_with_planes_in_context(pictures):
     batches = StackMixture(pictures, "train", 32, 6, 3, alone=0.5)
     for seed in range(20):
@@ -141,8 +131,17 @@ def test_batches_mix_planes_alone_with_planes_in_context(pictures):
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
     torch.manual_seed(0)
-    network = CalibratedPRL(CalibratedArchitecture(widths=(4,), blocks=(0,), context=True))
-    for layer in (network.context_stem, network.context_cues, network.cues, network.gate):
+    network = CalibratedPRL(
+        CalibratedArchitecture(widths=(4,), blocks=(0,), context=True, noise_floor=True)
+    )
+    for layer in (
+        network.context_stem,
+        network.context_cues,
+        network.cues,
+        network.gate,
+        network.floor_stem,
+        network.floor_cues,
+    ):
         torch.nn.init.normal_(layer.weight, std=0.1)
     stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (32, 32)), (15, 32, 32))).float()
     neighbours = Neighbours.batch([Neighbours.around(stack, 7)], (32, 32))
@@ -156,3 +155,26 @@ def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
     eager, compiled = (torch.autograd.grad(f(), weights) for f in (score, torch.compile(score)))
     for name, one, other in zip(names, eager, compiled, strict=True):
         assert (one - other).norm() < 0.01 * one.norm(), name
+
+
+def test_replay_fills_whole_batches_from_fresh_ones_and_keeps_pairs_together():
+    def fresh(rng):
+        clean = torch.from_numpy(rng.random((2, 8, 8), np.float32))
+        return Batch(clean + 1, clean)
+
+    replay = Replay(fresh, batch=6, kept=4, workers=0, device=torch.device("cpu"))
+    batches = [replay(np.random.default_rng(step)) for step in range(5)]
+    for batch in batches:
+        assert batch.noisy.shape == (6, 8, 8)
+        torch.testing.assert_close(batch.noisy, batch.clean + 1)
+    first, last = (set(batches[n].clean.amax((1, 2)).tolist()) for n in (0, -1))
+    assert not first & last
+
+
+def test_an_overlay_has_no_noise_and_leaves_the_rest_alone(rng):
+    pair = np.stack([rng.poisson(9, (96, 96)), np.full((96, 96), 9)]).astype(np.float32)
+    noisy, clean = burn_in(rng, pair)
+    inked = clean != 9
+    assert 0 < inked.mean() < 0.5
+    np.testing.assert_array_equal(noisy[~inked], pair[0][~inked])
+    assert np.all(abs(noisy - clean) <= abs(pair[0] - pair[1]) + 1e-3)

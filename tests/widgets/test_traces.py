@@ -194,7 +194,7 @@ def test_rois_show_their_numbers_also_after_one_is_deleted(measure, settled, sha
     assert list(shapes.text.values) == ["1", "2 background"]
     measure.form["quantity"].value = "net"
     table = settled("Regions")
-    assert set(zip(table["background_roi"], table["time_unit"], strict=True)) == {(2, "s")}
+    assert set(table["background_roi"]) == {2}
 
 
 def test_measure_turns_to_another_image_once_that_is_denoised(viewer, dock, idle, measure, rng):

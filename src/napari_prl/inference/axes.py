@@ -156,6 +156,11 @@ class Layout:
             shape[axis] = int(np.ptp(indices)) + 1
         return Layout(tuple(shape), self.axes)
 
+    def moved(self, plane: Plane, axis: int, index: int) -> Plane:
+        """The plane that lies at `index` along `axis`, and is otherwise the same."""
+        place = self.others.index(axis)
+        return (*plane[:place], index, *plane[place + 1 :])
+
     def along(self, axis: int | str, plane: int | Sequence[int] | None) -> list[Plane]:
         """Every plane along one axis. `plane` indexes the axes that remain."""
         found = self.axis(axis, "along")

@@ -27,14 +27,30 @@ def choose_device(name: str = "auto") -> torch.device:
             f"device is {name!r}, but torch sees {torch.cuda.device_count()} CUDA devices. "
             f"Check the driver with nvidia-smi. {_REMEDY}"
         )
+    if device.type == "cuda" and not _has_kernels(device.index or 0):
+        raise ValueError(
+            f"device is {name!r}, but torch {torch.__version__} was not built for this card. "
+            f"{_REMEDY}"
+        )
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise ValueError(f"device is 'mps', which needs a Mac with Apple silicon. {_REMEDY}")
     return device
 
 
+def _has_kernels(index: int) -> bool:
+    """Binary kernels serve later cards of one generation, and PTX ("compute") every later card."""
+    card = torch.cuda.get_device_capability(index)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(  # AMD's builds have other names
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in builds
+    )
+
+
 def available_devices() -> list[str]:
     """The kinds of device that work here, fastest first."""
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    cuda = torch.cuda.is_available() and _has_kernels(0)
+    found = {"cuda": cuda, "mps": torch.backends.mps.is_available()}
     return [*(name for name, there in found.items() if there), "cpu"]
 
 

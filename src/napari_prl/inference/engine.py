@@ -3,14 +3,14 @@
 import copy
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from napari_prl.inference import patch as channel
 from napari_prl.inference.device import choose_device, full_precision, is_out_of_memory
-from napari_prl.inference.patch import Patch
+from napari_prl.inference.patch import LOADINGS, MEAN, OBSERVED, SATURATED, SLOPES, Patch
 from napari_prl.inference.plan import Plan
 from napari_prl.inference.windows import Window
 from napari_prl.model.filters import box_mean
@@ -45,13 +45,13 @@ def _patch(window: Window, posterior: Posterior, index: int, low: Tensor, span: 
     """One core's posterior, back in the image's units."""
     pixels = window.pixels.crop(*window.core.inside(window.box).slices)
     limits, loadings = pixels.limits, posterior.loadings[index]
-    channels = loadings.new_empty(channel.LOADINGS.start + len(loadings), *window.core.shape)
-    channels[channel.LOADINGS] = loadings
-    slopes = torch.mul(posterior.slopes[index], span, out=channels[channel.SLOPES])
-    mean = torch.mul(posterior.mean[index], span, out=channels[channel.MEAN])
+    channels = loadings.new_empty(LOADINGS.start + len(loadings), *window.core.shape)
+    channels[LOADINGS] = loadings
+    slopes = torch.mul(posterior.slopes[index], span, out=channels[SLOPES])
+    mean = torch.mul(posterior.mean[index], span, out=channels[MEAN])
     mean.add_(low).clamp_min_(limits.floor)
-    observed = channels[channel.OBSERVED].copy_(pixels.observed)
-    saturated = channels[channel.SATURATED].zero_()
+    observed = channels[OBSERVED].copy_(pixels.observed)
+    saturated = channels[SATURATED].zero_()
     if limits.ceiling < torch.inf:
         # A pixel that noise left just short of the ceiling may be above it in truth.
         spread = slopes[-3]
@@ -78,11 +78,15 @@ class Engine:
         if tile is not None and (not isinstance(tile, Integral) or tile < 16):
             raise ValueError(f"tile is {tile!r}; expected a side of at least 16 pixels, or None.")
         self.device, self._device_name = choose_device(device), device
-        self.model = load_model(model)
+        self.model = default_model() if model == "default" else load_model(model)
         self.tile = self._tile_that_fits = int(tile or DEFAULT_TILE)
         self.network = self.model.network
         if self.device.type != "cpu":
             self.network = copy.deepcopy(self.network).to(self.device)
+
+    @cached_property
+    def digest(self) -> str:
+        return self.model.digest
 
     def __reduce__(self) -> tuple[type, tuple[ModelLike, str, int]]:
         """A cluster's worker chooses its own device, and has the default model already."""
@@ -121,7 +125,10 @@ class Engine:
                 neighbours = _rescaled(neighbours.to(self.device), low, span)
             planes.sub_(low).div_(span)
             posterior = self.network(planes, joint, core.inside(box).slices, neighbours)
-            return [_patch(w, posterior, n, low[n], span[n]) for n, w in enumerate(windows)]
+            patches = [_patch(w, posterior, n, low[n], span[n]) for n, w in enumerate(windows)]
+            if self.device.type == "mps":  # which two threads at once can abort
+                patches = [Patch(patch.channels.cpu(), patch.floor) for patch in patches]
+            return patches
 
     def _in_pieces(self, plan: Plan, window: Window, joint: bool) -> Patch:
         whole = None

@@ -40,7 +40,8 @@ class ImagePosterior:
         self.plan = plan = Plan.of(layout, engine.network, engine.tile, context)
         self.bounds, self.tiles = plan.bounds, plan.tiles
         # Small planes share a pass. All their windows have one shape, as each is one tile.
-        self._at_once = max(1, _BATCH_PIXELS // self.bounds.area) if len(self.tiles) == 1 else 1
+        in_a_pass = _BATCH_PIXELS * (8 if engine.device.type == "cuda" else 1)
+        self._at_once = max(1, in_a_pass // self.bounds.area) if len(self.tiles) == 1 else 1
         self._windows = Windows(source, plan, look_ahead=2 * self._at_once)
         self._kept = Recent[Patch](KEPT_BYTES, lambda patch: patch.channels.nbytes)
         self._flaws = Recent[Flaws](_FLAWS_BYTES, lambda flaws: flaws.nbytes)
@@ -66,11 +67,9 @@ class ImagePosterior:
     ) -> Iterator[Piece]:
         """Yield the tiles that touch `box`, of `planes` in their order or of all in the plan's.
 
-        By default their posteriors are kept only if the whole image's would fit. A kept plane
-        gets its loadings, which add a twentieth to the pass and spare measuring a second one.
+        By default their posteriors are kept only if the whole image's would fit.
         """
         keep = self.layout.size <= KEPT_PIXELS if keep is None else keep
-        joint = joint or (keep and self.bounds.area <= KEPT_PIXELS)
         steps = self.plan.steps(planes, self.tiles if box is None else self.plan.touching(box))
         batches: Iterator[Any] = itertools.batched(self._read(steps, joint), self._at_once)
         if planes is None and not isinstance(self.source, np.ndarray):

@@ -41,13 +41,21 @@ def context_axis(layout: Layout, context: ContextLike = "auto") -> int | None:
     return axis if axis in long else None
 
 
+def channel_axis(layout: Layout) -> int | None:
+    """C, else colour, else the one unnamed axis that is too short to be a stack."""
+    unnamed = [axis for axis in layout.others if layout.axes[axis] in _UNNAMED]
+    short = [axis for axis in unnamed if 1 < layout.shape[axis] < _FEWEST_UNNAMED_PLANES]
+    named = [layout.axes.index(letter) for letter in "CS" if letter in layout.axes]
+    return next(iter(named or short[: len(short) == 1]), None)
+
+
 def window_of(layout: Layout, context: int | None, plane: Plane) -> dict[int, Plane]:
     """The planes that a plane needs, by their offset from it: itself, then the nearest."""
     if context is None:
         return {0: plane}
     place = layout.others.index(context)
     return {
-        offset: (*plane[:place], plane[place] + offset, *plane[place + 1 :])
+        offset: layout.moved(plane, context, plane[place] + offset)
         for offset in sorted(range(-WINDOW_REACH, WINDOW_REACH + 1), key=abs)
         if 0 <= plane[place] + offset < layout.shape[context]
     }

@@ -23,14 +23,11 @@ class NoMatchError(ValueError):
 class Aligned:
     """Two planes in the noisy one's units, with NaN wherever either has no data.
 
-    `share` is the weight of `noisy` in the least noisy blend of the two: 1 / (n + 1) if
-    `clean` averages n other frames, and 0 if `noisy` is among them already. `before` and
-    `after` are the planes around `noisy` that are its context.
+    `before` and `after` are the planes around `noisy` that are its context.
     """
 
     noisy: Pixels
     clean: Pixels
-    share: float
     fit: PairFit
     before: tuple[NDArray[np.float32], ...] = ()
     after: tuple[NDArray[np.float32], ...] = ()
@@ -125,10 +122,10 @@ def align(name: str, noisy: Pixels, clean: Pixels) -> Aligned:
             f"{name}: the two images are identical, but for gain, offset and shift. The clean one "
             "must be another exposure: longer, or an average."
         )
-    if (share := _share(noisy, matched)) > _SWAPPED:
+    if _share(noisy, matched) > _SWAPPED:
         raise ValueError(
             f"{name}: the clean image is noisier than the noisy one, so they seem swapped. Give "
             "the noisy images first."
         )
     fit = PairFit(name=name, gain=gain, offset=offset, shift=(shift[0], shift[1]))
-    return Aligned(np.where(np.isnan(matched), np.nan, noisy), matched, max(share, 0.0), fit)
+    return Aligned(np.where(np.isnan(matched), np.nan, noisy), matched, fit)

@@ -1,1 +1,1 @@
-"""Profiles, peaks and regions, with intervals from the joint posterior."""
+"""Measurements, with intervals from the fitted noise and from the joint posterior."""

@@ -70,10 +70,12 @@ def _plainest(found: Evidence, curve: VarianceCurve) -> tuple[NDArray[np.bool_],
     """Where there is least structure, and the share of the noise that the posterior leaves open
     there. The removed noise is all the rest of it.
     """
-    doubt = np.where(found.usable, found.variance, 0) * _weights(found, curve)
-    doubt = ndimage.uniform_filter(doubt, 9)
-    plain = found.usable & (doubt <= max(_PLAIN, np.quantile(doubt[found.usable], _LEAST_PLAIN)))
-    return plain, float(doubt[plain].mean())
+    open_share = np.where(found.usable, found.variance, 0) * _weights(found, curve)
+    open_share = ndimage.uniform_filter(open_share, 9)
+    plain = found.usable & (
+        open_share <= max(_PLAIN, np.quantile(open_share[found.usable], _LEAST_PLAIN))
+    )
+    return plain, float(open_share[plain].mean())
 
 
 def _by_finest_detail(
@@ -107,8 +109,7 @@ def _differences(
     place, length = image.layout.others.index(axis), image.layout.shape[axis]
     for one in sample:
         index = one.plane[place] + (1 if one.plane[place] + 1 < length else -1)
-        plane = (*one.plane[:place], index, *one.plane[place + 1 :])
-        other = Evidence.of(image, moments, plane, one.box)
+        other = Evidence.of(image, moments, image.layout.moved(one.plane, axis, index), one.box)
         if other.limits.digest == one.limits.digest:
             continue
         usable = one.usable & other.usable
@@ -191,13 +192,11 @@ class NoiseModel:
     curve : a pixel's variance against its brightness.
     correlation : between a pixel and those around it, which is at the centre. 1 x 1 if white.
     banding : the variances of offsets that whole columns, and whole rows, share.
-    from_differences : whether it was fitted to differences between planes.
     """
 
     curve: VarianceCurve
     correlation: Values
     banding: tuple[float, float]
-    from_differences: bool
 
     @classmethod
     def fit(
@@ -217,12 +216,12 @@ class NoiseModel:
             draws = [_with_posterior_error(image, found, n) for n, found in enumerate(sample)]
             plainest = [_plainest(found, curve) for found in sample]
             plain = [where for where, _ in plainest]
-            # The posterior's own errors could account for a correlation up to its doubt.
-            least = max(0.025, 0.8 * float(np.mean([doubt for _, doubt in plainest])))
+            # The posterior's own errors could account for a correlation up to its open share.
+            least = max(0.025, 0.8 * float(np.mean([open_share for _, open_share in plainest])))
             curve = _by_finest_detail(sample, plain, curve)
         banding = _banding(draws, 0), _banding(draws, 1)
         correlation = _correlation(draws, plain, curve, banding, least)
-        return cls(curve, correlation, banding, still)
+        return cls(curve, correlation, banding)
 
     @property
     def gain(self) -> float:

@@ -13,9 +13,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from napari_prl.inference import patch as channel
 from napari_prl.inference.axes import Plane
-from napari_prl.inference.patch import normal_score
+from napari_prl.inference.patch import LOADINGS, MEAN, SATURATED, SLOPES, normal_score
 from napari_prl.measure.averages import Averages
 from napari_prl.measure.estimates import Estimate
 from napari_prl.measure.findings import summary
@@ -176,22 +175,22 @@ def measure_profile(
     deviations = np.zeros((len(places), draws), np.float32)
     step, single = max(1, _VALUES_AT_ONCE // draws), weights.astype(np.float32)
     for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-        u = draw_scores(pixels[channel.LOADINGS, some], rows[some], columns[some], draws, key)
+        u = draw_scores(pixels[LOADINGS, some], rows[some], columns[some], draws, key)
         part = single[:, some]
         reached = slice(part.indices.min(), part.indices.max() + 1)
-        deviations[reached] += part[reached] @ merge(pixels[channel.SLOPES, some, None], u).numpy()
+        deviations[reached] += part[reached] @ merge(pixels[SLOPES, some, None], u).numpy()
 
     pixel_sd = patch.posterior.variance()[0].sqrt()
-    sums = weights @ torch.cat([pixels[: channel.SLOPES.stop], pixel_sd]).double().numpy().T
+    sums = weights @ torch.cat([pixels[: SLOPES.stop], pixel_sd]).double().numpy().T
     sums[~inside], deviations[~inside] = np.nan, np.nan
     sd = np.sqrt(np.einsum("ij,ij->i", deviations, deviations, dtype=float) / draws)
     averages = Averages(
-        mean=sums[:, channel.MEAN],
+        mean=sums[:, MEAN],
         # Where a point is one pixel, its SD is known exactly.
         sd=np.where(np.bincount(weights.indices, minlength=len(sd)) == 1, sums[:, -1], sd),
         pixel_sd=sums[:, -1],
-        pixel_slopes=sums[:, channel.SLOPES],
-        saturated=sums[:, channel.SATURATED] > 0,
+        pixel_slopes=sums[:, SLOPES],
+        saturated=sums[:, SATURATED] > 0,
         floor=patch.floor,
     )
     centres = places.mean(1)

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 from torch import Tensor
 
-from napari_prl.inference import patch as channel
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
-from napari_prl.inference.patch import Patch, normal_score
+from napari_prl.inference.patch import LOADINGS, MEAN, SATURATED, SLOPES, Patch, normal_score
 from napari_prl.inference.tiles import Box, split
 from napari_prl.measure.averages import Averages
 from napari_prl.measure.footprints import Footprints
@@ -23,7 +22,7 @@ from napari_prl.measure.variance import Values
 from napari_prl.model.fields import REACH, correlation, covariance_with_sum
 
 _BLOCK = 384  # larger regions go block by block, so that time and memory follow their area
-_AREA, _PIXEL_SD, _VARIANCE = range(channel.SLOPES.stop, channel.SLOPES.stop + 3)
+_AREA, _PIXEL_SD, _VARIANCE = range(SLOPES.stop, SLOPES.stop + 3)
 
 
 class Region(NamedTuple):
@@ -98,13 +97,13 @@ def _totals(image: ImagePosterior, plane: Plane, region: Region) -> tuple[Values
         if not weights.any():
             continue
         patch = image.crop(plane, box)
-        weights *= ~patch.channels[channel.MEAN].isnan()
+        weights *= ~patch.channels[MEAN].isnan()
         channels, floor = patch.channels.nan_to_num(), patch.floor
         sd = Patch(channels, floor).posterior.variance().sqrt()
         down, across = (_between()[:, :length, :length] for length in box.shape)
-        weighted = weights * sd * channels[channel.LOADINGS]
+        weighted = weights * sd * channels[LOADINGS]
         shares = covariance_with_sum(weighted, down, across)
-        summed = torch.cat([channels[: channel.SLOPES.stop], torch.ones_like(sd), sd]) * weights
+        summed = torch.cat([channels[: SLOPES.stop], torch.ones_like(sd), sd]) * weights
         core = block.inside(box).slices
         totals += torch.cat([summed, shares[None]])[:, *core].sum((1, 2), dtype=torch.float64)
     return totals.numpy(), floor
@@ -127,11 +126,11 @@ def denoised_means(
     pixels = np.where(area > 0, area, np.nan)
     means = totals / pixels[:, None]
     averages = Averages(
-        mean=means[:, channel.MEAN],
+        mean=means[:, MEAN],
         sd=np.sqrt(totals[:, _VARIANCE].clip(0)) / pixels,
         pixel_sd=means[:, _PIXEL_SD],
-        pixel_slopes=means[:, channel.SLOPES],
-        saturated=totals[:, channel.SATURATED] > 0,
+        pixel_slopes=means[:, SLOPES],
+        saturated=totals[:, SATURATED] > 0,
         floor=floor,
     )
     return np.stack([averages.mean, *averages.bounds(normal_score(level))])
@@ -143,11 +142,11 @@ def probability_brighter(image: ImagePosterior, plane: Plane, a: Region, b: Regi
     weights = np.zeros(box.shape, np.float32)
     for sign, region in ((1, a), (-1, b)):
         totals, _ = _totals(image, plane, region)
-        if totals[channel.SATURATED] or not totals[_AREA]:
+        if totals[SATURATED] or not totals[_AREA]:
             raise ValueError(
                 f"Region {region.label} is saturated or wholly missing, so its brightness is "
                 "unknown. Leave those pixels out of it."
             )
         weights[region.box.inside(box).slices] += sign * region.weights / totals[_AREA]
     totals, _ = _totals(image, plane, Region(None, box, weights))
-    return float(special.ndtr(totals[channel.MEAN] / np.sqrt(max(totals[_VARIANCE], 1e-300))))
+    return float(special.ndtr(totals[MEAN] / np.sqrt(max(totals[_VARIANCE], 1e-300))))

@@ -21,7 +21,7 @@ _FEWEST_PIXELS = 2000
 class Removed:
     """`scores` has the removed noise of each piece of the `sample`, in its own typical SD.
 
-    `observed`, `mean`, `variance` and `noise` are of some usable pixels from all the pieces.
+    `observed`, `mean` and `variance` are of some usable pixels from all the pieces.
     """
 
     sample: Sequence[Evidence]

@@ -88,7 +88,7 @@ class VarianceCurve:
         return cls(level, variance, slope, slope_error, bins, ratios)
 
     def line(self, level: NDArray[Any]) -> Values:
-        """The straight line alone, kept from falling far below the least noise that was seen."""
+        """The straight line alone, and never negative."""
         return np.maximum(self.variance + self.slope * (level - self.level), 0)
 
     def __call__(self, level: NDArray[Any]) -> Values:

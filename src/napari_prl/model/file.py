@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,7 @@ class Model:
     provenance: list[dict[str, Any]] = field(default_factory=list, repr=False)
     report: Report | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Identifies the weights, whatever the model is called."""
         digest = hashlib.sha256()

@@ -1,5 +1,6 @@
 """Finding models: the shipped one, the user's own by name, and any other by path."""
 
+import copy
 import os
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ ModelLike = Model | str | os.PathLike[str]
 
 @cache
 def default_model() -> Model:
-    """The shipped model, read once."""
+    """The shipped model, read once and shared. Users get copies, which they may change."""
     return read_model(Path(__file__).with_name("default.safetensors"))
 
 
@@ -23,7 +24,8 @@ def load_model(model: ModelLike = "default") -> Model:
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model is a {type(model).__name__}; expected a name, a path or a Model.")
     if model == "default":
-        return default_model()
+        shared = default_model()
+        return Model(copy.deepcopy(shared.network), shared.name, copy.deepcopy(shared.provenance))
     if model in model_names():
         return read_model(model_path(str(model)))
     if not (path := Path(model).expanduser()).exists():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from napari_prl.background import ahead
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.files import recover
 from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
@@ -24,7 +25,7 @@ from napari_prl.io.stamps import require_unchanged
 from napari_prl.results import provenance
 from napari_prl.results.check import PassingCheck
 from napari_prl.results.export import Export
-from napari_prl.results.inputs import USERS_ERRORS, Input, Summary, open_inputs
+from napari_prl.results.inputs import Input, Summary, open_inputs
 from napari_prl.results.targets import (
     INTENSITIES,
     SUFFIXES,
@@ -71,7 +72,7 @@ def _output_names(inputs: list[Input]) -> Iterator[tuple[Input, Image, Path]]:
             yield one, image, name
 
 
-class Batch:
+class FileBatch:
     """Plans on creation, from the headers and any earlier results. `run` does the work."""
 
     def __init__(

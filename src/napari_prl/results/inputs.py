@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.io.image import Image
 from napari_prl.io.read import find_images, is_readable, notices_of, open_images, open_stack
 from napari_prl.io.sources import Overrides
-
-USERS_ERRORS = (OSError, ValueError, TypeError, ImportError, MemoryError)
 
 
 @dataclass

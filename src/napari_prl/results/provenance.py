@@ -21,7 +21,7 @@ def of_settings(posterior: ImagePosterior, level: float) -> Record:
     model, context = posterior.engine.model, posterior.plan.context_name
     return {
         "model": model.name,
-        "weights": model.digest,
+        "weights": posterior.engine.digest,
         "level": str(level),
         "context": "none" if context is None else str(context),
         "version": __version__,

@@ -21,6 +21,8 @@ from napari_prl.inference.plan import ContextLike
 from napari_prl.inference.tiles import Box, split
 from napari_prl.io.image import Image
 from napari_prl.io.sources import is_dask, refuse_result
+from napari_prl.model.file import Model
+from napari_prl.model.library import default_model, load_model
 from napari_prl.progress import Progress, drain
 from napari_prl.results import provenance
 from napari_prl.results.export import Export
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from napari_prl.measure.photometry import Photometry
 
 _CHECKED_PIXELS = 2**20  # from here on, the check adds less than a tenth to the time
+_REMADE = ("photometry", "model")  # after pickling
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -78,12 +81,18 @@ class Result(Measurable):
         progress: Progress = False,
     ) -> None:
         refuse_result(image)
-        self.image, self.level, self.model = image, check_level(level), engine.model
+        self.image, self.level = image, check_level(level)
         self.layout = Layout.of(image.pixels.shape, image.axes)
         self.posterior = ImagePosterior(image.pixels, self.layout, engine, context)
         self.context = self.posterior.plan.context_name
         self._progress = progress
         self._maps: dict[str, Any] = {}
+
+    @cached_property
+    def model(self) -> Model:
+        """The model that made it. The shipped one comes as a copy, as other results share it."""
+        model = self.posterior.engine.model
+        return load_model() if model is default_model() else model
 
     @property
     def _measured(self) -> ImagePosterior:
@@ -95,7 +104,7 @@ class Result(Measurable):
         return f"<Result {layout}, {settings}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: value for name, value in vars(self).items() if name != "photometry"}
+        kept = {name: value for name, value in vars(self).items() if name not in _REMADE}
         return kept | {"_progress": False}
 
     @cached_property

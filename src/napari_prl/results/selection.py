@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from napari_prl.inference.axes import Layout, Plane, PlaneLike
-from napari_prl.inference.plan import context_axis
+from napari_prl.inference.plan import channel_axis, context_axis
 from napari_prl.inference.tiles import Box
 from napari_prl.io import rois
 from napari_prl.io.image import Image
@@ -20,23 +20,24 @@ from napari_prl.measure.outlines import region_inside
 from napari_prl.measure.regions import Regions
 from napari_prl.measure.traces import RegionsIn
 
-_COLOURS = ("red", "green", "blue")
+_COLOURS = ("red", "green", "blue", "alpha")
 
 
 def chosen_planes(layout: Layout, plane: PlaneLike, along: int | str | None) -> list[Plane]:
     return [layout.plane(plane)] if along is None else layout.along(along, plane)
 
 
-def channel_axis(layout: Layout) -> int | None:
-    """C, else colour, else the one unnamed axis that is too short to be a stack."""
-    short = [a for a in layout.others if layout.axes[a] in "QI" and 1 < layout.shape[a] < 6]
-    named = [layout.axes.index(letter) for letter in "CS" if letter in layout.axes]
-    return next(iter(named or short[: len(short) == 1]), None)
+def channel_names(image: Image) -> Sequence[str]:
+    """The file's own, or a colour picture's; none if it has neither."""
+    sizes = dict(zip(image.axes, image.pixels.shape, strict=True))
+    return image.channel_names or (
+        _COLOURS[: sizes["S"]] if "S" in sizes and "C" not in sizes else ()
+    )
 
 
 def channel_index(image: Image, length: int, channel: int | str) -> int:
     """A channel's number, from that or from its name."""
-    names = image.channel_names or (_COLOURS if "S" in image.axes and "C" not in image.axes else ())
+    names = channel_names(image)
     found = [n for n, name in enumerate(names) if name.casefold() == str(channel).casefold()]
     if isinstance(channel, str) and len(found) == 1:
         return found[0]
@@ -94,6 +95,10 @@ def read_labels(path: Path, layout: Layout) -> Any:
     """A label image, unread, or the areas among Fiji's ROIs, numbered from 1 and named."""
     if path.suffix.lower() in rois.SUFFIXES:
         return regions_of_rois(dict(enumerate(rois.read_rois(path), 1)), layout)
+    return read_label_image(path)
+
+
+def read_label_image(path: Path) -> Any:
     image = one_image(read_images(path), None)
     if "S" in image.axes:
         raise ValueError(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior
@@ -25,7 +26,6 @@ from napari_prl.io.stamps import fingerprint, is_by_content, pixel_fingerprint
 from napari_prl.model.file import Model
 from napari_prl.model.library import ModelLike, load_model
 from napari_prl.results import provenance
-from napari_prl.results.inputs import USERS_ERRORS
 from napari_prl.results.result import Result
 from napari_prl.user_models import model_names
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from napari_prl.files import atomic
 from napari_prl.inference.engine import Engine
-from napari_prl.inference.plan import ContextLike
+from napari_prl.inference.plan import ContextLike, channel_axis
 from napari_prl.io import rois
 from napari_prl.io.image import Image
 from napari_prl.io.read import find_images, stem
@@ -20,6 +20,7 @@ from napari_prl.measure.traces import Baseline
 from napari_prl.results import selection
 from napari_prl.results.inputs import Input, Summary, open_inputs
 from napari_prl.results.result import Result
+from napari_prl.results.tables import write_csv
 
 _ROLE = re.compile(
     r"[_\- .]*(cp_masks|masks?|labels?|roiset|rois?|seg(mentation)?)$", re.IGNORECASE
@@ -79,7 +80,7 @@ class Tabulation:
     denoised: bool = False
 
     def _tables(self, result: Result, labels: Any) -> Iterator[pd.DataFrame]:
-        layout, channels = result.layout, selection.channel_axis(result.layout)
+        layout, channels = result.layout, channel_axis(result.layout)
         along = selection.followed_axis(layout)
         fixed = [a for a in layout.others if a != along and not (self.ratio and a == channels)]
         options: dict[str, Any] = {"along": along, "background": self.background}
@@ -108,7 +109,6 @@ class Tabulation:
         if table.empty:
             raise ValueError(f"{labels} holds no region that lies on this image.")
         record = result.record(self.level)
-        table = table.rename(columns={"time": "time_s", "depth": "depth_um"})
         table.insert(0, "series", image.series or 0)
         table.insert(0, "file", one.place.as_posix())
         return table.assign(labels=labels.name, **{key: record.get(key, "") for key in _PROVENANCE})
@@ -141,17 +141,7 @@ class Tabulation:
 
 def _channel_name(image: Image, place: dict[int, int], axis: int | None) -> str:
     index = 0 if axis is None else place[axis]
-    return (image.channel_names[index] if image.channel_names else "") or str(index)
-
-
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """With a quote before any text that a spreadsheet would run as a formula."""
-
-    def quoted(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    texts = [name for name, kind in table.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]
-    return table.assign(**{str(name): table[name].map(quoted) for name in texts})
+    return dict(enumerate(selection.channel_names(image))).get(index) or str(index)
 
 
 def check_table_path(path: Path, overwrite: bool) -> None:
@@ -174,5 +164,4 @@ def write_table(tables: Sequence[pd.DataFrame], path: Path, overwrite: bool) -> 
     columns = [name for name in table if name not in _PROVENANCE] + list(_PROVENANCE)
     with atomic(path) as draft:
         check_table_path(path, overwrite)
-        # The byte-order mark lets Excel read a µ.
-        as_text(table[columns]).to_csv(draft, index=False, encoding="utf-8-sig")
+        write_csv(table[columns], draft)

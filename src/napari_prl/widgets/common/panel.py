@@ -15,8 +15,8 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, Signal
 from qtpy.QtWidgets import QApplication, QFrame, QProgressBar, QScrollArea, QVBoxLayout, QWidget
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.progress import time_left
-from napari_prl.results.inputs import USERS_ERRORS
 from napari_prl.widgets.common.controls import plain_label
 from napari_prl.widgets.common.values import Work
 

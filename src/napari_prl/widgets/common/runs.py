@@ -22,7 +22,7 @@ class Run:
     viewed : the planes on show, for work in another thread to do first.
     """
 
-    source_id: str
+    source_layer: str
     signature: Signature
     name: str
     result: Result
@@ -75,12 +75,12 @@ def maker_of(layer: Layer) -> Run | None:
     return record.run if own else None
 
 
-def outputs_of(viewer: Viewer, source_id: str) -> dict[str, Layer]:
+def outputs_of(viewer: Viewer, source_layer: str) -> dict[str, Layer]:
     """A source's output layers by map, whatever they are called now."""
     return {
         layer.metadata[KEY]["map"]: layer
         for layer in viewer.layers
-        if (run := maker_of(layer)) and run.source_id == source_id
+        if (run := maker_of(layer)) and run.source_layer == source_layer
     }
 
 
@@ -90,7 +90,7 @@ def runs_in(viewer: Viewer) -> list[Run]:
 
 def source_for(viewer: Viewer, run: Run) -> Image | None:
     """The layer that a run was made from, if it is still there."""
-    return next((one for one in viewer.layers if str(one.unique_id) == run.source_id), None)
+    return next((one for one in viewer.layers if str(one.unique_id) == run.source_layer), None)
 
 
 def source_of(viewer: Viewer, layer: Layer) -> Image | None:
@@ -100,5 +100,5 @@ def source_of(viewer: Viewer, layer: Layer) -> Image | None:
 
 def run_of(viewer: Viewer, layer: Layer) -> Run | None:
     """The run that made a layer, or the latest that was made from it."""
-    made = (run for run in runs_in(viewer) if run.source_id == str(layer.unique_id))
+    made = (run for run in runs_in(viewer) if run.source_layer == str(layer.unique_id))
     return maker_of(layer) or next(made, None)

@@ -1,5 +1,6 @@
 """Where a layer's pixels lie in the viewer."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,7 @@ def planes_at(layout: Layout, position: Matrix) -> list[Plane]:
     ]
     if not all(0 <= c[0] < n for c, n in zip(choices, layout.stack_shape, strict=True)):
         return []
-    return [
-        tuple(c[i] for c, i in zip(choices, index, strict=True))
-        for index in np.ndindex(*map(len, choices))
-    ]
+    return list(itertools.product(*choices))
 
 
 def viewed_planes(viewer: Viewer, layer: Layer, layout: Layout) -> list[Plane]:

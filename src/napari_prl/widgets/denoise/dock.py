@@ -11,8 +11,8 @@ from napari.utils.events import Event
 from qtpy.QtWidgets import QApplication, QCheckBox, QFileDialog, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.inference.device import available_devices, choose_device
-from napari_prl.results.inputs import USERS_ERRORS
 from napari_prl.user_models import model_names
 from napari_prl.widgets.common import runs, space
 from napari_prl.widgets.common.controls import Form, ask_for_new_file, button, plain_label, row
@@ -172,7 +172,7 @@ class DenoiseWidget(Panel):
                 self._boxes.addWidget(box)
                 self.uncertainty[run] = box
             self.uncertainty[run].setChecked(
-                "variance" in runs.outputs_of(self.viewer, run.source_id)
+                "variance" in runs.outputs_of(self.viewer, run.source_layer)
             )
         self.findings.setText("\n".join(f"{r.name}: {text}" for r in made for text in r.findings))
         self.flip_button.setEnabled(bool(made))
@@ -194,13 +194,13 @@ class DenoiseWidget(Panel):
         self._list_results(runs.runs_in(self.viewer))
 
     def _on_removed(self, event: Event) -> None:
-        if any(run.source_id == str(event.value.unique_id) for run in self._working_on):
+        if any(run.source_layer == str(event.value.unique_id) for run in self._working_on):
             self.cancel()
             self.status.setText("Stopped, because the image was removed.")
         if (run := runs.maker_of(event.value)) and event.value.visible:
             source, left = (
                 runs.source_for(self.viewer, run),
-                runs.outputs_of(self.viewer, run.source_id),
+                runs.outputs_of(self.viewer, run.source_layer),
             )
             if source is not None and "mean" not in left:
                 source.visible = True
@@ -212,7 +212,7 @@ class DenoiseWidget(Panel):
         gaps = any(not (run.planes or run.on_demand or run.complete) for run in begun)
         self.status.setText("Cancelled." + " Planes not reached are NaN." * gaps)
         for run in begun:
-            outputs.refresh(self.viewer, run.source_id)
+            outputs.refresh(self.viewer, run.source_layer)
             self.form.show_values(percent=100 * run.level)
 
     def _on_slider(self, *_: object) -> None:
@@ -249,7 +249,7 @@ class DenoiseWidget(Panel):
 
     def _on_step(self, step: work.Ready | work.Checked | Run) -> None:
         if isinstance(step, Run):
-            outputs.refresh(self.viewer, step.source_id)
+            outputs.refresh(self.viewer, step.source_layer)
         elif isinstance(step, work.Checked):
             step.run.findings = step.check.findings or ["The photons agree with the result."]
             outputs.mark_findings(self.viewer, step.run, step.check)
@@ -269,7 +269,7 @@ class DenoiseWidget(Panel):
         for run in chosen:
             run.complete = True
             if not run.planes:  # a rolled or 3-D view spans the planes that came later
-                outputs.refresh(self.viewer, run.source_id)
+                outputs.refresh(self.viewer, run.source_layer)
         later = " Other planes follow as you browse." * any(run.on_demand for run in chosen)
         self.status.setText(f"Done in {self.seconds:.1f} s.{later}")
         if unchecked := [run for run in chosen if not run.findings]:

@@ -9,7 +9,7 @@ from napari.utils.events import Event
 from napari.viewer import Viewer
 
 from napari_prl.inference.axes import Plane
-from napari_prl.results.selection import channel_axis
+from napari_prl.inference.plan import channel_axis
 from napari_prl.widgets.common import runs
 from napari_prl.widgets.common.runs import Run
 from napari_prl.widgets.common.values import COLORMAPS, fitted_contrast
@@ -63,7 +63,7 @@ class Link:
             return
         if (channel := plane[layout.others.index(axis)]) == self._channel:
             return
-        for name, layer in runs.outputs_of(viewer, run.source_id).items():
+        for name, layer in runs.outputs_of(viewer, run.source_layer).items():
             if name != "mean" and name not in COLORMAPS:
                 continue
             if self._channel is not None:
@@ -80,7 +80,7 @@ class Link:
 
 def show(viewer: Viewer, run: Run, denoised: bool) -> None:
     """Either the mean or the raw image. A lone plane leaves the rest of a raw stack in view."""
-    source, outputs = runs.source_for(viewer, run), runs.outputs_of(viewer, run.source_id)
+    source, outputs = runs.source_for(viewer, run), runs.outputs_of(viewer, run.source_layer)
     if source is not None and "mean" in outputs:
         partial = run.result.layout.holding(run.planes) != run.result.layout
         outputs["mean"].visible = denoised
@@ -90,7 +90,7 @@ def show(viewer: Viewer, run: Run, denoised: bool) -> None:
 def flip(viewer: Viewer) -> None:
     """Between raw and denoised, for each channel that is on show."""
     means = {
-        run: runs.outputs_of(viewer, run.source_id).get("mean") for run in runs.runs_in(viewer)
+        run: runs.outputs_of(viewer, run.source_layer).get("mean") for run in runs.runs_in(viewer)
     }
     denoised = [run for run, mean in means.items() if mean is not None and mean.visible]
     raw = [run for run in means if (one := runs.source_for(viewer, run)) and one.visible]

@@ -38,7 +38,7 @@ def _title(name: str, run: Run, level: float) -> str:
 
 
 def _register(layer: Layer, name: str, run: Run) -> None:
-    own = {"level": run.level, "map": name, "source": run.name, "source_id": run.source_id}
+    own = {"level": run.level, "map": name, "source": run.name, "source_layer": run.source_layer}
     entries = provenance.of_settings(run.result.posterior, run.level) | own
     layer.metadata[KEY] = Record(entries, run, layer)
 
@@ -51,8 +51,8 @@ def _look(name: str, run: Run, like: Image) -> dict[str, Any]:
     return {"colormap": COLORMAPS[name], "contrast_limits": fitted_contrast(values, name)}
 
 
-def refresh(viewer: Viewer, source_id: str) -> None:
-    for layer in runs.outputs_of(viewer, source_id).values():
+def refresh(viewer: Viewer, source_layer: str) -> None:
+    for layer in runs.outputs_of(viewer, source_layer).values():
         layer.refresh()
 
 
@@ -60,13 +60,13 @@ def serve_viewer(viewer: Viewer, run: Run, post: Callable[..., object]) -> None:
     """Have a run that is computed on demand keep the viewer live. `post` is to the GUI thread."""
     if not isinstance(lazy := run.arrays["mean"], OnDemand):
         return
-    window, layout, source_id = weakref.ref(viewer), run.result.layout, run.source_id
+    window, layout, source_layer = weakref.ref(viewer), run.result.layout, run.source_layer
     store = weakref.proxy(lazy.store)
 
     def is_drawing(planes: list[Plane]) -> bool:
         if (viewer := window()) is None or threading.current_thread() != threading.main_thread():
             return False
-        layers = runs.outputs_of(viewer, source_id).values()
+        layers = runs.outputs_of(viewer, source_layer).values()
         layer = next((one for one in layers if one.data.ndim == len(layout.shape)), None)
         if store.paused or layer is None or not space.shows_planes(viewer, layer, layout):
             return True
@@ -75,7 +75,7 @@ def serve_viewer(viewer: Viewer, run: Run, post: Callable[..., object]) -> None:
 
     def arrived() -> None:
         if viewer := window():
-            refresh(viewer, source_id)
+            refresh(viewer, source_layer)
 
     lazy.store.is_drawing = is_drawing
     lazy.store.on_ready = lambda: post(arrived)
@@ -122,7 +122,7 @@ def _add(viewer: Viewer, run: Run, name: str, like: Image, old: Layer | None = N
         if old is not None:
             viewer.layers.remove(old)
         _register(layer := Image(data, rgb=run.rgb, multiscale=False, **settings), name, run)
-        family = [like, *runs.outputs_of(viewer, run.source_id).values()]
+        family = [like, *runs.outputs_of(viewer, run.source_layer).values()]
         if name in COLORMAPS:  # over every channel, or it would be added to them
             family = [one for one in viewer.layers if runs.is_image(one)]
             layer.colorbar.visible = True
@@ -133,7 +133,7 @@ def _add(viewer: Viewer, run: Run, name: str, like: Image, old: Layer | None = N
 
 def publish(viewer: Viewer, run: Run, source: Image, uncertainty: bool) -> None:
     """Replace the source's earlier outputs. Without `uncertainty`, those layers wait."""
-    earlier = runs.outputs_of(viewer, run.source_id)
+    earlier = runs.outputs_of(viewer, run.source_layer)
     for before in filter(None, map(runs.maker_of, earlier.values())):
         before.link = None
     run.link, uncertainty = looks.Link(source), uncertainty or "variance" in earlier
@@ -148,7 +148,7 @@ def publish(viewer: Viewer, run: Run, source: Image, uncertainty: bool) -> None:
 
 def show_uncertainty(viewer: Viewer, run: Run, shown: bool) -> None:
     """Add the bounds and show the variance, or take all three away."""
-    layers = runs.outputs_of(viewer, run.source_id)
+    layers = runs.outputs_of(viewer, run.source_layer)
     like = layers.get("mean") or runs.source_for(viewer, run)
     with _undisturbed(viewer, run):
         for name in reversed(UNCERTAINTY):
@@ -156,14 +156,14 @@ def show_uncertainty(viewer: Viewer, run: Run, shown: bool) -> None:
                 _add(viewer, run, name, like)
             elif not shown and name in layers:
                 viewer.layers.remove(layers[name])
-        if variance := runs.outputs_of(viewer, run.source_id).get("variance"):
+        if variance := runs.outputs_of(viewer, run.source_layer).get("variance"):
             variance.visible = True
 
 
 def update_level(viewer: Viewer, run: Run) -> None:
     """Give the existing layers the run's new arrays. A user's own name stays."""
     with _undisturbed(viewer, run):
-        for name, layer in runs.outputs_of(viewer, run.source_id).items():
+        for name, layer in runs.outputs_of(viewer, run.source_layer).items():
             if layer.name.startswith(_title(name, run, layer.metadata[KEY]["level"])):
                 layer.name = _title(name, run, run.level)
             _register(layer, name, run)
@@ -181,7 +181,7 @@ def mark_findings(viewer: Viewer, run: Run, check: Check) -> None:
         corners[:, layout.yx[0]] = np.subtract([box.top, box.top, box.bottom, box.bottom], 0.5)
         corners[:, layout.yx[1]] = np.subtract([box.left, box.right, box.right, box.left], 0.5)
         boxes.append(corners[:, : len(layout.shape) - run.rgb])
-    layers = runs.outputs_of(viewer, run.source_id)
+    layers = runs.outputs_of(viewer, run.source_layer)
     if boxes and layers and "check" not in layers:
         look = {"edge_color": "red", "face_color": "transparent", "name": f"{run.name} check"}
         _register(layer := Shapes(boxes, **look, **run.placements[False]), "check", run)

@@ -43,7 +43,7 @@ def plan_run(viewer: Viewer, source: Image, engine: Engine, settings: Settings) 
     corner = np.zeros(len(layout.shape), np.intp)
     corner[list(layout.others)] = planes[0] if planes else 0
     return Run(
-        source_id=str(source.unique_id),
+        source_layer=str(source.unique_id),
         signature=signature(source),
         name=source.name,
         result=Result(image, engine, settings.level, settings.context),

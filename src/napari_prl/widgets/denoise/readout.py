@@ -10,7 +10,7 @@ from napari_prl.widgets.denoise.on_demand import OnDemand
 
 def readout(viewer: Viewer, run: runs.Run) -> list[str]:
     """A line for each colour; none off the image. It never waits for the network."""
-    layer, mean = runs.outputs_of(viewer, run.source_id).get("mean"), run.arrays["mean"]
+    layer, mean = runs.outputs_of(viewer, run.source_layer).get("mean"), run.arrays["mean"]
     if layer is None or len(viewer.cursor.position) < layer.ndim:
         return []
     position = np.floor(space.to_data(viewer, layer, viewer.cursor.position) + 0.5)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_prl.inference.axes import Plane, relative
-from napari_prl.results.batch import Batch
+from napari_prl.results.batch import FileBatch
 from napari_prl.results.check import Check
 from napari_prl.results.targets import Target
 from napari_prl.widgets.common.runs import Run
@@ -113,7 +113,7 @@ def save(runs: Sequence[Run], path: Path, overwrite: bool) -> Work:
 
 
 def denoise_folder(folder: Path, output: Path, settings: Settings) -> Work:
-    batch = Batch(
+    batch = FileBatch(
         [folder],
         output,
         settings.engine(),

@@ -7,13 +7,13 @@ import napari
 from qtpy.QtGui import QFontDatabase
 from qtpy.QtWidgets import QFileDialog, QPlainTextEdit
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.learn.finetuning import Preview
 from napari_prl.learn.loop import Step
 from napari_prl.model.file import Model
 from napari_prl.model.library import load_model
 from napari_prl.model.report import PairFit
 from napari_prl.progress import time_left
-from napari_prl.results.inputs import USERS_ERRORS
 from napari_prl.user_models import SUFFIX, model_names
 from napari_prl.widgets.common import runs
 from napari_prl.widgets.common.controls import Form, ask_for_new_file, button, named, row

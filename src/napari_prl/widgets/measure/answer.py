@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from napari_prl.measure.profiles import DRAWS, Profile
-from napari_prl.results.tabulation import as_text
+from napari_prl.results.provenance import of_settings
 from napari_prl.widgets.measure.channels import Channel
 from napari_prl.widgets.measure.settings import Settings
 from napari_prl.widgets.measure.shapes import Drawn, Outline, Painted
@@ -79,16 +79,10 @@ class Answer:
         settings, channels = self.question.settings, self.question.channels
         sources = {one.name: one for one in channels}
         sources |= {name: pair[0] for name, pair in pairs_of(channels).items()}
-        own = [sources[name] for name in table["channel"]]
-        made: dict[str, Any] = {"time_unit": "s"} if "time" in table else {}
+        records = {
+            name: {"image": one.image.name, **of_settings(one.result.posterior, settings.level)}
+            for name, one in sources.items()
+        }
         if which == "Regions" and settings.subtracted:
-            made["background_roi"] = settings.subtracted
-        return as_text(
-            table.assign(
-                **made,
-                level=settings.level,
-                image=[one.image.name for one in own],
-                model=[one.result.model.name for one in own],
-                weights=[one.result.model.digest for one in own],
-            )
-        )
+            table = table.assign(background_roi=settings.subtracted)
+        return table.join(pd.DataFrame(records).T.assign(level=settings.level), "channel")

@@ -10,9 +10,10 @@ from napari.viewer import Viewer
 
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.inference.engine import Engine
+from napari_prl.inference.plan import channel_axis
 from napari_prl.io.image import Image
 from napari_prl.results.result import Result
-from napari_prl.results.selection import channel_axis, followed_axis
+from napari_prl.results.selection import channel_names, followed_axis
 from napari_prl.widgets.common import runs, space
 from napari_prl.widgets.common.layer_images import (
     KEY,
@@ -26,7 +27,6 @@ from napari_prl.widgets.common.layer_images import (
 from napari_prl.widgets.common.space import Matrix
 
 _MOST_CHANNELS = 8
-_COLOURS = ("red", "green", "blue")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,12 +147,11 @@ class Channels:
             yield Channel(image.name, result, image, planes[0], *rest)
             return
         place, count = layout.others.index(axis), layout.shape[axis]
-        names = image.channel_names or _COLOURS * (layout.axes[axis] == "S" and count == 3)
+        names = channel_names(image)
         whole = len(planes) > 1 or (every and count <= _MOST_CHANNELS)
         for index in range(count) if whole else [planes[0][place]]:
             name = names[index] if len(set(names)) == count else f"channel {index}"
-            plane = (*planes[0][:place], index, *planes[0][place + 1 :])
-            yield Channel(name, result, image, plane, *rest)
+            yield Channel(name, result, image, layout.moved(planes[0], axis, index), *rest)
 
     def _is_shown(self, source: ImageLayer) -> bool:
         mean = runs.outputs_of(self._viewer, str(source.unique_id)).get("mean")

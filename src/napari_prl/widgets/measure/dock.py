@@ -11,8 +11,8 @@ from napari.utils.events import Event
 from qtpy.QtWidgets import QApplication, QFileDialog
 from superqt.utils import QSignalDebouncer
 
+from napari_prl.errors import USERS_ERRORS
 from napari_prl.measure.profiles import DRAWS, QUICK_DRAWS
-from napari_prl.results.inputs import USERS_ERRORS
 from napari_prl.widgets.common import runs
 from napari_prl.widgets.common.controls import Form, ask_for_new_file, button, named, row
 from napari_prl.widgets.common.layer_images import KEY
@@ -155,7 +155,7 @@ class MeasureWidget(Panel):
         self._known.update(new)
         image, chosen = self.form.value.image, self.viewer.layers.selection
         if new and image is not None and image not in chosen and self._source() not in chosen:
-            means = runs.outputs_of(self.viewer, new[0].source_id)
+            means = runs.outputs_of(self.viewer, new[0].source_layer)
             self.form["image"].value = means.get("mean", image)
         if (image := self.form.value.image) and (run := runs.run_of(self.viewer, image)):
             self.form.show_values(percent=100 * run.level)

@@ -5,6 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from napari_prl.files import atomic
+from napari_prl.results.tables import as_text, with_units_in_names, write_csv
 from napari_prl.widgets.measure import figures, script
 from napari_prl.widgets.measure.answer import Answer
 from napari_prl.widgets.measure.charts import Chart
@@ -29,12 +30,12 @@ def write(answer: Answer, chart: Chart, path: Path, which: str) -> None:
         return
     if path.suffix.lower() != ".csv":
         raise ValueError(f"The name is {path.name}; expected .csv, .svg, .pdf or .png.")
-    with atomic(path) as draft:  # the byte-order mark lets Excel read a µ
-        answer.table(which).to_csv(draft, index=False, encoding="utf-8-sig")
+    with atomic(path) as draft:
+        write_csv(answer.table(which), draft)
 
 
 def text_of(answer: Answer, which: str) -> str:
     """A table pastes into a spreadsheet."""
     if which in TEXTS:
         return TEXTS[which](answer)
-    return answer.table(which).to_csv(sep="\t", index=False)
+    return as_text(with_units_in_names(answer.table(which))).to_csv(sep="\t", index=False)

@@ -11,8 +11,7 @@ from napari.utils.events import Event
 from napari.viewer import Viewer
 
 from napari_prl.io import rois
-from napari_prl.io.read import read_images
-from napari_prl.io.sources import one_image
+from napari_prl.results.selection import read_label_image
 from napari_prl.widgets.common import space
 from napari_prl.widgets.common.values import PALETTE
 from napari_prl.widgets.measure.channels import Channel
@@ -50,7 +49,9 @@ def start_drawing(viewer: Viewer, shapes: Shapes, mode: str) -> None:
 def load(viewer: Viewer, image: Image, path: Path) -> Shapes | Labels:
     """Fiji's ROIs, or a label image."""
     if path.suffix.lower() not in rois.SUFFIXES:
-        labels = np.asarray(one_image(read_images(path), None).pixels)
+        labels = np.asarray(read_label_image(path))
+        if labels.dtype.kind == "f" and np.all(labels % 1 == 0):  # as Fiji saves many labels
+            labels = labels.astype(np.int64)
         if labels.dtype.kind not in "iub" or labels.shape not in (
             image.data.shape,
             image.data.shape[-2:],

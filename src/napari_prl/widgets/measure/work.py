@@ -162,7 +162,7 @@ class _Measuring:
         for channel in self._channels:
             if isinstance(rois, Painted):
                 labels, raw = yield from self._of_labels(channel, rois)
-                regions_in[channel] = rois.regions_in(channel)
+                regions_in[channel] = _only(set(labels), rois.regions_in(channel))
             else:
                 labels, raw = yield from self._of_outlines(channel, areas)
                 regions_in[channel] = lambda _: Regions(areas)
@@ -226,6 +226,11 @@ class _Measuring:
         self.answer.picture = self._kept(
             (*keys, look), lambda: figures.picture(figures.kymograph_figure(self.answer), 130)
         )
+
+
+def _only(labels: set[int], regions_in: RegionsIn) -> RegionsIn:
+    """A label that is painted in mid-work waits for the next answer."""
+    return lambda plane: Regions([one for one in regions_in(plane).members if one.label in labels])
 
 
 def _prepared(channel: Channel) -> Step[None]:

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+
+from napari_prl import load_model, run
+from napari_prl.inference.device import choose_device
+
+
+@pytest.mark.parametrize(
+    ("card", "usable"), [((6, 1), False), ((7, 5), True), ((8, 9), True), ((13, 0), True)]
+)
+def test_auto_passes_over_a_card_that_torch_has_no_kernels_for(monkeypatch, card, usable):
+    fakes = {
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "get_device_capability": lambda _: card,
+        "get_arch_list": lambda: ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_120", "compute_120"],
+    }
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    assert (choose_device().type == "cuda") == usable
+    if not usable:
+        with pytest.raises(ValueError, match="not built for this card"):
+            choose_device("cuda")
+
+
+def test_the_shipped_model_cannot_be_changed(noisy):
+    before = run(noisy)
+    for model in (load_model(), before.model):
+        digest = model.digest
+        model.network.widen(2)
+    np.testing.assert_allclose(run(noisy).variance, before.variance, rtol=1e-3)
+    assert load_model().digest == digest != model.digest
