@@ -32,3 +32,10 @@ def test_the_shipped_model_cannot_be_changed(noisy):
         model.network.widen(2)
     np.testing.assert_allclose(run(noisy).variance, before.variance, rtol=1e-3)
     assert load_model().digest == digest != model.digest
+
+
+def test_a_callers_autocast_changes_nothing(noisy):
+    with torch.autocast("cpu", torch.bfloat16):
+        found = run(noisy).maps()
+    for name, values in run(noisy).maps().items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)

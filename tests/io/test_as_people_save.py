@@ -2,6 +2,7 @@
 
 import logging
 import struct
+import warnings
 from types import SimpleNamespace
 
 import h5py
@@ -256,3 +257,24 @@ def test_mrc_and_deltavision(tmp_path, movie):
     image = only(tmp_path / "a.dv")
     assert (image.axes, image.steps) == ("ZYX", pytest.approx({"Z": 0.3, "Y": 0.1, "X": 0.1}))
     np.testing.assert_array_equal(image.pixels, movie)
+
+
+def test_channel_names_that_look_like_numbers_stay_as_they_are(tmp_path):
+    names = ("405_488", "488,561", "01")
+    metadata = {"axes": "CYX", "Channel": {"Name": names}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", np.ones((3, 16, 16), "u2"), metadata=metadata)
+    assert read_images(tmp_path / "a.ome.tif")[0].channel_names == names
+
+
+def test_a_hyperstack_that_lacks_pages_never_has_its_channels_mixed(tmp_path):
+    header = "ImageJ=1.54\nimages=10\nchannels=2\nframes=5\nhyperstack=true\n"
+    for pages in (6, 9):
+        with tifffile.TiffWriter(path := tmp_path / f"{pages}.tif") as file:
+            for page in range(pages):
+                plane = np.full((16, 16), page + 1, "u2")
+                file.write(
+                    plane, description=header * (not page), metadata=None, compression="zlib"
+                )
+        with pytest.raises((ValueError, UserWarning), match="truncated|stopped early"):
+            with warnings.catch_warnings(action="error", category=UserWarning):
+                read_images(path)

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 import tifffile
 from app_model.types import KeyBinding
+from napari.layers._layer_actions import _duplicate_layer
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QLineEdit, QTableView
 
 import napari_prl
 from napari_prl import run
 from napari_prl.inference.engine import Engine
+from napari_prl.widgets.common.layer_images import layer_image
 from napari_prl.widgets.contributions.reader import get_reader
 
 
@@ -484,3 +486,11 @@ def test_all_docks_fit_a_small_screen(make_napari_viewer, qtbot):
     for name in ("Denoise", "Measure", "Fine-tune"):
         _, widget = viewer.window.add_plugin_dock_widget("napari-prl", name)
     assert widget.window().minimumSizeHint().height() <= 700
+
+
+def test_a_duplicate_keeps_its_files_axes(viewer, rng, tmp_path):
+    pixels = rng.poisson(5, (8, 32, 32)).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, metadata={"axes": "CYX"})
+    viewer.open(tmp_path / "a.tif", plugin="napari")
+    _duplicate_layer(viewer.layers)
+    assert [layer_image(layer).axes for layer in viewer.layers] == ["CYX", "CYX"]

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 import roifile
 import tifffile
+import zarr
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication
 
 from napari_prl import Roi, run
 from napari_prl.measure.footprints import RawMeter
 from napari_prl.simulate import calcium
+from napari_prl.widgets.measure import work
 
 SQUARE = np.array([(-7, -7), (-7, 7), (7, 7), (7, -7)]) + 0.5
 BOXES = [SQUARE + centre for centre in ((36, 40), (60, 12), (12, 12))]  # a cell, then background
@@ -204,3 +206,18 @@ def test_measure_turns_to_another_image_once_that_is_denoised(viewer, dock, idle
         denoise.denoise()
         idle(denoise)
     assert measure.form.value.image.name == "other mean"
+
+
+def test_undoing_a_stroke_is_measured_and_a_slider_move_is_not(
+    viewer, measure, settled, path, monkeypatch
+):
+    viewer.open(path, plugin="napari-prl")
+    labels = viewer.add_labels(zarr.zeros((FRAMES, 72, 64), dtype="u1"), scale=(0.25, 0.5, 0.5))
+    for label, place in ((1, (0, 20, 20)), (2, (0, 50, 40))):
+        labels.paint(place, label)
+    assert set(settled("Regions")["label"]) == {1, 2}
+    labels.undo()
+    assert set(settled("Regions")["label"]) == {1}
+    monkeypatch.delattr(work, "raw_traces")
+    viewer.dims.set_current_step(0, 3)
+    assert set(settled("Regions")["label"]) == {1}

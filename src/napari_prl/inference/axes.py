@@ -21,6 +21,14 @@ def relative(plane: Plane, corner: Plane) -> Plane:
     return tuple(index - start for index, start in zip(plane, corner, strict=True))
 
 
+def loaded(part: Any) -> NDArray[Any]:
+    """In memory, with any mask, which dask's conversion to NumPy would drop.
+
+    dask's global callbacks are left out: napari's cache is one, and two threads at once break it.
+    """
+    return np.asanyarray(part.compute(callbacks=()) if hasattr(part, "compute") else part)
+
+
 def check_pixels(array: Any, name: str = "The image") -> None:
     """Refuse an array that cannot be an image, without reading it."""
     dtype = np.dtype(array.dtype)
@@ -101,9 +109,7 @@ class Layout:
     ) -> NDArray[Any]:
         """Part of one plane of any indexable array, as (Y, X) in memory."""
         position, window = iter(plane), {"Y": rows, "X": columns}
-        part = array[tuple(window.get(letter) or next(position) for letter in self.axes)]
-        # dask's conversion to NumPy would drop a mask.
-        part = np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+        part = loaded(array[tuple(window.get(letter) or next(position) for letter in self.axes)])
         return part.T if self.yx[0] > self.yx[1] else part
 
     def blank_maps(self, names: Sequence[str], samples: int = 0) -> dict[str, NDArray[np.float32]]:

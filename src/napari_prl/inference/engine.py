@@ -115,7 +115,8 @@ class Engine:
 
     def _one_pass(self, windows: Sequence[Window], joint: bool) -> list[Patch]:
         box, core = windows[0].box, windows[0].core
-        with _ONE_PASS_AT_A_TIME, torch.no_grad(), full_precision(self.device):
+        unmixed = torch.autocast(self.device.type, enabled=False)  # whatever the caller has set
+        with _ONE_PASS_AT_A_TIME, torch.no_grad(), unmixed, full_precision(self.device):
             planes = torch.stack([window.pixels.values for window in windows]).to(self.device)
             neighbours = Neighbours.batch([window.neighbours for window in windows], box.shape)
             low, span = planes.new_zeros(len(planes), 1, 1), planes.new_ones(len(planes), 1, 1)

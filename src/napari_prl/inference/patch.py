@@ -64,7 +64,8 @@ class Patch:
     def maps(self, names: Sequence[str], level: float) -> dict[str, Map]:
         """The named (H, W) maps. They may share memory with the patch."""
         maps = _Maps(self, level)
-        return {name: getattr(maps, name).cpu().numpy() for name in names}
+        with torch.autocast(self.channels.device.type, enabled=False):
+            return {name: getattr(maps, name).cpu().numpy() for name in names}
 
 
 class _Maps:

@@ -21,7 +21,7 @@ def _colour(channel: dict[str, Any]) -> Colour:
     return red, green, blue
 
 
-def describe(image: dict[str, Any]) -> Described:
+def describe(image: dict[str, Any], names: list[str]) -> Described:
     """From one Image element, as `tifffile.xml2dict` gives it."""
     pixels = image["Pixels"]
     stated = {
@@ -40,7 +40,15 @@ def describe(image: dict[str, Any]) -> Described:
         stated["T"] = step, last.get("DeltaTUnit", "s")
     channels = listed(pixels.get("Channel"))
     colours = list(map(_colour, channels)) if any("Color" in one for one in channels) else []
-    return Described(stated, [str(one.get("Name", "")) for one in channels], colours)
+    return Described(stated, names, colours)
+
+
+def channel_names(xml: str) -> dict[str, list[str]]:
+    """By the ID of their Image. Read as text: a name can look like a number."""
+    return {
+        image.get("ID", ""): [one.get("Name", "") for one in image.iterfind("{*}Pixels/{*}Channel")]
+        for image in ElementTree.fromstring(xml).iterfind("{*}Image")
+    }
 
 
 def provenance_in(xml: str) -> dict[str, dict[str, str]]:

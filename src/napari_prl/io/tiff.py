@@ -118,6 +118,7 @@ def _series(file: Any, stack: ExitStack, notices: list[str]) -> Iterator[Image]:
     xml = file.ome_metadata if found and found[0].kind in ("ome", "mmstack") else None
     elements = iter(listed(tifffile.xml2dict(xml)["OME"].get("Image")) if xml else ())
     records, imagej = ome_xml.provenance_in(xml or ""), {} if xml else file.imagej_metadata or {}
+    names = ome_xml.channel_names(xml) if xml else {}
     for number, series in enumerate(found):
         if number and series.keyframe.is_reduced:
             continue
@@ -127,7 +128,7 @@ def _series(file: Any, stack: ExitStack, notices: list[str]) -> Iterator[Image]:
             if not xml:
                 return tiff_headers.describe(file, series.keyframe)
             element.update(_element_of(series, elements))
-            described = ome_xml.describe(element)
+            described = ome_xml.describe(element, names.get(element.get("ID", ""), []))
             if "T" in series.axes and not described.stated["T"][0]:
                 frames = series.shape[series.axes.index("T")]
                 step = tiff_headers.bruker_time_step(Path(file.filehandle.path), frames)
@@ -137,11 +138,8 @@ def _series(file: Any, stack: ExitStack, notices: list[str]) -> Iterator[Image]:
         described, axes = _optional(describe, own), series.axes
         pages = list(series.pages) if series.dataoffset is None else [series.pages[0]]
         if None in pages:
-            if absent := [
-                p.name
-                for p in _named_files(Path(file.filehandle.path), xml or "<OME/>")
-                if not p.exists()
-            ]:
+            named = _named_files(Path(file.filehandle.path), xml) if xml else []
+            if absent := [path.name for path in named if not path.exists()]:
                 raise ValueError(f"{tiff_pixels.INCOMPLETE} ({absent[0]})")
             pixels = _acquired(series, own)
         else:
@@ -183,7 +181,7 @@ def read_tiff(path: Path, stack: ExitStack) -> list[Image]:
         scanned = file.pages.first.is_scanimage
         images = [_scanimage(file)] if scanned else list(_series(file, stack, notices))
         planned = (file.imagej_metadata or {}).get("images", 1) if images and not file.is_ome else 1
-        if planned > len(file.pages) == 1 and file.series[0].kind != "imagej":
+        if planned > len(file.pages) and file.series[0].kind not in ("imagej", "mmstack"):
             raise ValueError(f"it is truncated: its header claims {planned} planes")
         if images and _written_frame_by_frame(file, images):
             movie = stacked([image.pixels for image in images])

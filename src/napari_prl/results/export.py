@@ -101,7 +101,7 @@ class Export:
                 for (plane, tile), *parts in zip(places, *blocks, strict=True)
             ]
             if client is None:
-                yield sum(dask.compute(*tasks))
+                yield sum(dask.compute(*tasks, callbacks=()))
                 return
             from distributed import as_completed
 

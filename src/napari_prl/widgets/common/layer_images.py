@@ -65,9 +65,15 @@ def layer_image(layer: ImageLayer) -> Image:
     steps = calibration(letters.replace("Q", ""), stated)
     image = replace(image, axes=letters + image.axes[layer.ndim :], name=layer.name, steps=steps)
     image = replace(image, provenance=layer.metadata.get(KEY))
-    if (path := layer.source.path) and Path(path).exists():
+    if (path := _file_of(layer)) and Path(path).exists():
         image = _with_header(image, Path(path))
     return corrections_of(layer).applied(image)
+
+
+def _file_of(layer: ImageLayer) -> str | None:
+    """A duplicate has only its parent's."""
+    parent = layer.source.parent and layer.source.parent()
+    return layer.source.path or (_file_of(parent) if parent else None)
 
 
 @lru_cache(16)

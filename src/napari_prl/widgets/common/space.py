@@ -62,6 +62,14 @@ def viewed_planes(viewer: Viewer, layer: Layer, layout: Layout) -> list[Plane]:
     return planes_at(layout, to_data(viewer, layer, viewer.dims.point))
 
 
+def spanned_planes(viewer: Viewer, layer: Layer, layout: Layout) -> set[Plane]:
+    """Those that the view cuts through: many, if it is rolled or in 3-D."""
+    planes, shown = set(viewed_planes(viewer, layer, layout)), viewer.dims.displayed
+    for axis in set(layout.others) & {axis - viewer.dims.ndim + layer.ndim for axis in shown}:
+        planes = {layout.moved(one, axis, n) for one in planes for n in range(layout.shape[axis])}
+    return planes
+
+
 def shows_planes(viewer: Viewer, layer: Layer, layout: Layout) -> bool:
     """Whether the view is of Y and X, and neither rolled nor in 3-D."""
     shown = {axis - (viewer.dims.ndim - layer.ndim) for axis in viewer.dims.displayed}

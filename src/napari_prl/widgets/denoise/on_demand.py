@@ -105,6 +105,10 @@ class OnDemand:
             self._layout.size,
         )
 
+    def __deepcopy__(self, _: object) -> "OnDemand":
+        """It cannot be changed, so a duplicate of its layer shares it."""
+        return self
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -68,10 +68,10 @@ def serve_viewer(viewer: Viewer, run: Run, post: Callable[..., object]) -> None:
             return False
         layers = runs.outputs_of(viewer, source_layer).values()
         layer = next((one for one in layers if one.data.ndim == len(layout.shape)), None)
-        if store.paused or layer is None or not space.shows_planes(viewer, layer, layout):
+        if store.paused or layer is None:
             return True
-        viewed = space.viewed_planes(viewer, layer, layout)
-        return not viewed or planes == viewed
+        spanned = space.spanned_planes(viewer, layer, layout)
+        return not spanned or set(planes) == spanned
 
     def arrived() -> None:
         if viewer := window():

@@ -53,6 +53,7 @@ class MeasureWidget(Panel):
         self._watched: list[Emitter] = []
         self._known = WeakSet(runs.runs_in(self.viewer))
         self._stale, self._draws, self._edits, self._counts = False, DRAWS, 0, (0, 0)
+        self._point: tuple[float, ...] = ()
         self._build()
 
         self._soon, self._rested = QSignalDebouncer(parent=self), QSignalDebouncer(parent=self)
@@ -168,10 +169,12 @@ class MeasureWidget(Panel):
     def _changed(self, event: object = None, *_: object) -> None:
         settings = self.form.value
         if isinstance(event, Event) and event.source is settings.rois:
-            self._edits += event.type in ("paint", "data")
+            # Undo emits only what a move of the sliders does.
+            undone = event.type == "set_data" and self.viewer.dims.point == self._point
+            self._edits += undone or event.type in ("paint", "data")
             if event.type == "data" and isinstance(settings.rois, Shapes):
                 self.form.show_values(background=roi_layers.renumbered(settings.background, event))
-        self._stale = True
+        self._stale, self._point = True, self.viewer.dims.point
         self._rows.fit(settings)
         self._soon.throttle()
 

@@ -49,16 +49,13 @@ def start_drawing(viewer: Viewer, shapes: Shapes, mode: str) -> None:
 def load(viewer: Viewer, image: Image, path: Path) -> Shapes | Labels:
     """Fiji's ROIs, or a label image."""
     if path.suffix.lower() not in rois.SUFFIXES:
-        labels = np.asarray(read_label_image(path))
+        labels, shape = np.asarray(read_label_image(path)), image.data.shape[: image.ndim]
         if labels.dtype.kind == "f" and np.all(labels % 1 == 0):  # as Fiji saves many labels
             labels = labels.astype(np.int64)
-        if labels.dtype.kind not in "iub" or labels.shape not in (
-            image.data.shape,
-            image.data.shape[-2:],
-        ):
+        if labels.dtype.kind not in "iub" or labels.shape not in (shape, shape[-2:]):
             raise ValueError(
                 f"{path} is {labels.shape} {labels.dtype}; expected whole numbers in the shape "
-                f"of {image.name}, {image.data.shape}, or of one of its planes."
+                f"of {image.name}, {shape}, or of one of its planes."
             )
         whole = space.placement(image, np.zeros(image.ndim, np.intp))
         return viewer.add_labels(

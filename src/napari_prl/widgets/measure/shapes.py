@@ -13,7 +13,7 @@ from napari.layers import Labels, Shapes
 from napari.viewer import Viewer
 from scipy import ndimage
 
-from napari_prl.inference.axes import Plane
+from napari_prl.inference.axes import Plane, loaded
 from napari_prl.io.rois import Roi
 from napari_prl.measure.regions import Regions
 from napari_prl.measure.traces import RegionsIn
@@ -159,7 +159,7 @@ class Painted:
             pairs = zip(index, self.data.shape, strict=True)
             if not all(isinstance(i, slice) or 0 <= i < length for i, length in pairs):
                 return Regions([])
-            flat = np.array(self.data[index])
+            flat = np.array(loaded(self.data[index]))
             if not aligned:
                 flat = ndimage.affine_transform(
                     flat, steps, origin, shape, order=0, mode="grid-constant"
