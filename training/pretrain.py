@@ -16,6 +16,15 @@ from training.stage import checkpoint_beside, held_out, run_stage, validate
 from training.workers import Replay
 
 
+def _with_every_layer(start: Model | None) -> Model:
+    """Layers that `start` lacks begin with no effect."""
+    architecture = start.network.architecture if start else CalibratedArchitecture()
+    network = CalibratedPRL(architecture.model_copy(update={"context": True, "noise_floor": True}))
+    if start:
+        network.load_state_dict(start.network.state_dict(), strict=False)
+    return Model(network, "default", start.provenance if start else [])
+
+
 def pretrain(
     data: Annotated[Path, typer.Argument(help="Holds train400/, micrographs/ and stacks/.")],
     output: Path,
@@ -44,8 +53,7 @@ def pretrain(
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
-    untrained = CalibratedPRL(CalibratedArchitecture(context=True, noise_floor=True))
-    model = read_model(start) if start else Model(untrained, "default")
+    model = _with_every_layer(read_model(start) if start else None)
     recipe = Recipe(
         seconds=seconds,
         steps=steps,

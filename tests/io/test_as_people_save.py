@@ -275,6 +275,8 @@ def test_a_hyperstack_that_lacks_pages_never_has_its_channels_mixed(tmp_path):
                 file.write(
                     plane, description=header * (not page), metadata=None, compression="zlib"
                 )
-        with pytest.raises((ValueError, UserWarning), match="truncated|stopped early"):
-            with warnings.catch_warnings(action="error", category=UserWarning):
-                read_images(path)
+        with (
+            warnings.catch_warnings(action="error", category=UserWarning),
+            pytest.raises((ValueError, UserWarning), match="truncated|stopped early"),
+        ):
+            read_images(path)

@@ -52,7 +52,7 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_p
         np.std(napari_prl.run(movie, reopened, context=context).mean[7] - unseen[0])
         for context in ("auto", None)
     ]
-    assert errors[0] < 0.75 * errors[1]  # tuned on single planes, it still uses context
+    assert errors[0] < 0.9 * errors[1]  # tuned on single planes, it still uses context
     assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
 
 

@@ -158,7 +158,9 @@ def test_fijis_rois_load_with_their_names(viewer, measure, settled, path, result
     measure.load(tmp_path / "RoiSet.zip")
     table = settled("Regions")
     expected = result.regions(tmp_path / "RoiSet.zip", along="T", plane=0, denoised=False)
-    assert table["name"][0] == "'=a"
+    assert table["name"][0] == "=a"
+    measure.copy("Regions")
+    assert "\t'=a\t" in QApplication.clipboard().text()
     assert_equal(table[table["channel"] == "a G"], expected.drop(columns="name"))
 
 

@@ -67,9 +67,11 @@ class ImagePosterior:
     ) -> Iterator[Piece]:
         """Yield the tiles that touch `box`, of `planes` in their order or of all in the plan's.
 
-        By default their posteriors are kept only if the whole image's would fit.
+        By default their posteriors are kept only if the whole image's would fit. A kept plane
+        gets its loadings, which add a tenth to the pass and spare measuring a second one.
         """
         keep = self.layout.size <= KEPT_PIXELS if keep is None else keep
+        joint = joint or (keep and self.bounds.area <= KEPT_PIXELS)
         steps = self.plan.steps(planes, self.tiles if box is None else self.plan.touching(box))
         batches: Iterator[Any] = itertools.batched(self._read(steps, joint), self._at_once)
         if planes is None and not isinstance(self.source, np.ndarray):

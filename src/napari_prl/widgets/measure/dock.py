@@ -53,7 +53,7 @@ class MeasureWidget(Panel):
         self._watched: list[Emitter] = []
         self._known = WeakSet(runs.runs_in(self.viewer))
         self._stale, self._draws, self._edits, self._counts = False, DRAWS, 0, (0, 0)
-        self._point: tuple[float, ...] = ()
+        self._point: tuple[float, ...] = ()  # the sliders', at the latest question
         self._build()
 
         self._soon, self._rested = QSignalDebouncer(parent=self), QSignalDebouncer(parent=self)
@@ -174,12 +174,12 @@ class MeasureWidget(Panel):
             self._edits += undone or event.type in ("paint", "data")
             if event.type == "data" and isinstance(settings.rois, Shapes):
                 self.form.show_values(background=roi_layers.renumbered(settings.background, event))
-        self._stale, self._point = True, self.viewer.dims.point
+        self._stale = True
         self._rows.fit(settings)
         self._soon.throttle()
 
     def _question(self) -> Question:
-        settings = self.form.value
+        settings, self._point = self.form.value, self.viewer.dims.point
         if settings.image is None:
             raise ValueError("Open an image.")
         channels = self._channels.of(settings.image, settings.all_channels)
