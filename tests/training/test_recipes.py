@@ -31,7 +31,7 @@ from training.workers import Replay
 def pictures(tmp_path_factory):
     """A data folder in miniature."""
     folder = tmp_path_factory.mktemp("data")
-    for name, count, side in (("train400", 20, 150), ("micrographs", 20, 150), ("set12", 1, 48)):
+    for name, count, side in (("train400", 20, 160), ("micrographs", 20, 160), ("set12", 1, 48)):
         (folder / name).mkdir()
         for index in range(1, count + 1):
             image = specimen(np.random.default_rng([5, index]), side).clip(0, 1)
