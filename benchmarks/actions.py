@@ -164,7 +164,7 @@ class User:
             if isinstance(rois, Labels) and "observed" in (table := answer.regions_on_show()):
                 for row in table[table["channel"] == channel.name].itertuples():
                     wanted = source.data[channel.plane][rois.data == row.label].mean()
-                    assert np.isclose(row.observed, wanted)
+                    assert np.isclose(row.observed, wanted), (row, wanted)
             self.verified += 1
 
 

@@ -82,6 +82,8 @@ def _clipped(removed: Removed) -> Finding | None:
     lowest, step = _lowest_step(removed)
     if (share := np.mean(removed.observed == lowest)) < 0.08:
         return None
+    if share < 1.1 * np.mean(np.exp(-(removed.mean - lowest).clip(0) / step)):  # as for counts
+        return None
     dim = removed.mean <= np.quantile(removed.mean, min(0.9, max(0.3, 1.5 * share)))
     above = removed.observed[dim] - lowest
     if np.count_nonzero(above) < 50:

@@ -169,7 +169,7 @@ def _correlation(
                 axis, keepdims=True
             ).clip(1)
         variance = curve.line(np.where(draw.usable, draw.guide, curve.level))
-        scale = np.sqrt(np.maximum(variance, 0.3 * np.median(variance)) + 1e-300)
+        scale = np.sqrt(np.maximum(variance, 0.3 * np.median(variance), dtype=float) + 1e-300)
         fields.append((noise * where / scale).clip(-30, 30).astype(np.float32))
     pairs = autocorrelation([where.astype(np.float32) for where in plain], LAGS)
     found = autocorrelation(fields, LAGS) / pairs.clip(0.2)
