@@ -145,6 +145,8 @@ class User:
     def wait(self) -> None:
         """Then every number on show must follow from the layers as they are."""
         measure, denoise = self._dock("Measure"), self._dock("Denoise")
+        wait_for(lambda: measure.settled, 120)
+        measure.look_for_edits()  # as its timer would within a second
         wait_for(lambda: measure.settled and not denoise.busy, 120)
         if (answer := measure.answer) is None:
             return

@@ -223,3 +223,15 @@ def test_undoing_a_stroke_is_measured_and_a_slider_move_is_not(
     monkeypatch.delattr(work, "raw_traces")
     viewer.dims.set_current_step(0, 3)
     assert set(settled("Regions")["label"]) == {1}
+
+
+def test_an_edit_of_a_hidden_image_is_never_exported_stale(viewer, measure, settled, rng, tmp_path):
+    image = viewer.add_image(rng.poisson(5, (32, 32)))
+    viewer.add_labels(np.ones((32, 32), int))
+    image.visible = False
+    before = settled("Regions")["observed"].item()
+    image.data[:] += 100
+    image.refresh()
+    measure.export(tmp_path / "a.csv", "Regions")
+    assert not (tmp_path / "a.csv").exists()
+    assert settled("Regions")["observed"].item() == pytest.approx(before + 100)

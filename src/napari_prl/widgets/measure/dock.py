@@ -8,6 +8,7 @@ from weakref import WeakSet
 import napari
 from napari.layers import Image, Labels, Layer, Shapes
 from napari.utils.events import Event
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QFileDialog
 from superqt.utils import QSignalDebouncer
 
@@ -26,7 +27,7 @@ from napari_prl.widgets.measure.settings import Settings
 from napari_prl.widgets.measure.shapes import Drawn, Painted
 from napari_prl.widgets.measure.tables import Table
 
-_REST_MS = 200
+_REST_MS, _LOOKING_MS = 200, 1000
 _PATIENCE = 0.3  # seconds; a quick answer is not cancelled, and a slower one shows its progress
 _CHANGES = ("scale", "translate", "rotate", "shear", "affine", "units", "data", "set_data")
 _TOOLS = {"Line": "add_line", "Ellipse": "add_ellipse", "Rectangle": "add_rectangle"}
@@ -60,6 +61,7 @@ class MeasureWidget(Panel):
         for debouncer, ms, draws in ((self._soon, 0, QUICK_DRAWS), (self._rested, _REST_MS, DRAWS)):
             debouncer.setTimeout(ms)
             debouncer.triggered.connect(partial(self._measure, draws))
+        QTimer(self, interval=_LOOKING_MS, timeout=self.look_for_edits).start()
         self.form.on_change(self._changed)
         self.form.on_change(self._on_other_rois, "rois")
         self.form.on_change(self._watch, "image")
@@ -177,6 +179,21 @@ class MeasureWidget(Panel):
         self._stale = True
         self._rows.fit(settings)
         self._soon.throttle()
+
+    def look_for_edits(self) -> None:
+        """napari has no event for an edit in place of a hidden layer, as a denoised source is."""
+        if self.answer is None or not self.settled:
+            return
+        asked, settings = self.answer.question, self.form.value
+        try:
+            channels = self._channels.of(settings.image, settings.all_channels)
+            same = [one.result for one in channels] == [one.result for one in asked.channels]
+        except USERS_ERRORS:
+            same = False
+        if isinstance(asked.rois, Painted):
+            same &= asked.rois.key == Painted.of(self.viewer, settings.rois, self._edits).key
+        if not same:
+            self._changed()
 
     def _question(self) -> Question:
         settings, self._point = self.form.value, self.viewer.dims.point
@@ -349,6 +366,7 @@ class MeasureWidget(Panel):
             self.status.setText(str(error))
 
     def _final(self) -> Answer:
+        self.look_for_edits()
         if self.answer is None or not self.settled:
             raise ValueError("There is nothing final to give yet.")
         return self.answer
