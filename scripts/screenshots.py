@@ -43,7 +43,7 @@ def calcium(viewer: napari.Viewer) -> Shots:
     measure.form["image"].value = viewer.layers["GCaMP mean"]
     wait_for(lambda: measure.settled)
     yield "traces"
-    measure.export(Path(tempfile.gettempdir(), "figure.png"))
+    measure.sharing.export(Path(tempfile.gettempdir(), "figure.png"))
     shapes.add_lines([np.array([(36, 15), (42, 140)])], edge_width=3)
     measure.form.show_values(all_channels=True)
     measure.form["plot"].value = "Kymograph"

@@ -211,7 +211,7 @@ def test_exports(viewer, widget, settled, noisy, tmp_path):
     viewer.add_shapes([LINE], shape_type="line", edge_color="red")
     table = settled()
     for name in ("a.csv", "a.png", "a.svg", "a.pdf"):
-        widget.export(tmp_path / name)
+        widget.sharing.export(tmp_path / name)
     saved = pd.read_csv(tmp_path / "a.csv")
     np.testing.assert_allclose(saved["upper"], table["upper"])
     assert (saved["image"][0], saved["band"][0], saved["level"][0]) == ("'=1+1", "pointwise", 0.95)
@@ -223,7 +223,7 @@ def test_exports(viewer, widget, settled, noisy, tmp_path):
     for words in ("#ff0000", ">ROI 1<", ">Distance (px)<", ">=1+1<"):
         assert words in (tmp_path / "a.svg").read_text(encoding="utf-8")
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
-    widget.copy("Profiles")
+    widget.sharing.copy("Profiles")
     assert QApplication.clipboard().text().startswith("distance\tobserved\t")
 
 

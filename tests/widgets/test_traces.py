@@ -55,7 +55,7 @@ def assert_equal(table, expected):
 
 
 def from_script(measure):
-    measure.copy("As script")
+    measure.sharing.copy("As script")
     exec(QApplication.clipboard().text(), names := {})
     return names
 
@@ -75,7 +75,7 @@ def test_traces_equal_the_apis_and_the_scripts(measure, settled, shapes, result)
     np.testing.assert_allclose(
         [x, y], expected[expected["label"] == 1][["time", "dff"]].T, rtol=1e-3
     )
-    measure.copy("Methods text")
+    measure.sharing.copy("Methods text")
     assert "frames 1 to 3" in QApplication.clipboard().text()
 
     measure.form["quantity"].value = "ratio"
@@ -159,7 +159,7 @@ def test_fijis_rois_load_with_their_names(viewer, measure, settled, path, result
     table = settled("Regions")
     expected = result.regions(tmp_path / "RoiSet.zip", along="T", plane=0, denoised=False)
     assert table["name"][0] == "=a"
-    measure.copy("Regions")
+    measure.sharing.copy("Regions")
     assert "\t'=a\t" in QApplication.clipboard().text()
     assert_equal(table[table["channel"] == "a G"], expected.drop(columns="name"))
 
@@ -178,7 +178,7 @@ def test_a_line_gives_both_channels_and_a_kymograph(
     assert_equal(green, from_script(measure)["kymographs"]["a G", 1])
     assert_equal(green, result.kymograph(line, plane=0))
     assert not measure.kymograph.pixmap().isNull()
-    measure.export(tmp_path / "k.svg")
+    measure.sharing.export(tmp_path / "k.svg")
     assert "95% interval width" in (tmp_path / "k.svg").read_text("utf-8")
 
 
@@ -232,6 +232,6 @@ def test_an_edit_of_a_hidden_image_is_never_exported_stale(viewer, measure, sett
     before = settled("Regions")["observed"].item()
     image.data[:] += 100
     image.refresh()
-    measure.export(tmp_path / "a.csv", "Regions")
+    measure.sharing.export(tmp_path / "a.csv", "Regions")
     assert not (tmp_path / "a.csv").exists()
     assert settled("Regions")["observed"].item() == pytest.approx(before + 100)

@@ -43,7 +43,7 @@ def describe(image: dict[str, Any], names: list[str]) -> Described:
     return Described(stated, names, colours)
 
 
-def channel_names(xml: str) -> dict[str, list[str]]:
+def channel_names_in(xml: str) -> dict[str, list[str]]:
     """By the ID of their Image. Read as text: a name can look like a number."""
     return {
         image.get("ID", ""): [one.get("Name", "") for one in image.iterfind("{*}Pixels/{*}Channel")]

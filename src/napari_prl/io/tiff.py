@@ -118,7 +118,7 @@ def _series(file: Any, stack: ExitStack, notices: list[str]) -> Iterator[Image]:
     xml = file.ome_metadata if found and found[0].kind in ("ome", "mmstack") else None
     elements = iter(listed(tifffile.xml2dict(xml)["OME"].get("Image")) if xml else ())
     records, imagej = ome_xml.provenance_in(xml or ""), {} if xml else file.imagej_metadata or {}
-    names = ome_xml.channel_names(xml) if xml else {}
+    names = ome_xml.channel_names_in(xml) if xml else {}
     for number, series in enumerate(found):
         if number and series.keyframe.is_reduced:
             continue

@@ -62,18 +62,23 @@ def viewed_planes(viewer: Viewer, layer: Layer, layout: Layout) -> list[Plane]:
     return planes_at(layout, to_data(viewer, layer, viewer.dims.point))
 
 
+def _displayed(viewer: Viewer, layer: Layer) -> set[int]:
+    """The layer's own axes that are on the canvas."""
+    shown = (axis - (viewer.dims.ndim - layer.ndim) for axis in viewer.dims.displayed)
+    return {axis for axis in shown if axis >= 0}
+
+
 def spanned_planes(viewer: Viewer, layer: Layer, layout: Layout) -> set[Plane]:
     """Those that the view cuts through: many, if it is rolled or in 3-D."""
-    planes, shown = set(viewed_planes(viewer, layer, layout)), viewer.dims.displayed
-    for axis in set(layout.others) & {axis - viewer.dims.ndim + layer.ndim for axis in shown}:
+    planes = set(viewed_planes(viewer, layer, layout))
+    for axis in set(layout.others) & _displayed(viewer, layer):
         planes = {layout.moved(one, axis, n) for one in planes for n in range(layout.shape[axis])}
     return planes
 
 
 def shows_planes(viewer: Viewer, layer: Layer, layout: Layout) -> bool:
     """Whether the view is of Y and X, and neither rolled nor in 3-D."""
-    shown = {axis - (viewer.dims.ndim - layer.ndim) for axis in viewer.dims.displayed}
-    return {axis for axis in shown if axis >= 0} == set(layout.yx)
+    return _displayed(viewer, layer) == set(layout.yx)
 
 
 def placement(source: Layer, corner: NDArray[np.intp], stacked: bool = False) -> dict[str, Any]:

@@ -9,27 +9,28 @@ import napari
 from napari.layers import Image, Labels, Layer, Shapes
 from napari.utils.events import Event
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QFileDialog
+from qtpy.QtWidgets import QFileDialog
 from superqt.utils import QSignalDebouncer
 
 from napari_prl.errors import USERS_ERRORS
 from napari_prl.measure.profiles import DRAWS, QUICK_DRAWS
 from napari_prl.widgets.common import runs
-from napari_prl.widgets.common.controls import Form, ask_for_new_file, button, named, row
+from napari_prl.widgets.common.controls import Form, button, named
 from napari_prl.widgets.common.layer_images import KEY
 from napari_prl.widgets.common.panel import Emitter, Panel
-from napari_prl.widgets.measure import exports, figures, roi_layers, view, work
+from napari_prl.widgets.measure import roi_layers, view, work
 from napari_prl.widgets.measure.answer import Answer, Question, pairs_of
+from napari_prl.widgets.measure.changes import Changes
 from napari_prl.widgets.measure.channels import Channels
-from napari_prl.widgets.measure.charts import Curve, chart_of
+from napari_prl.widgets.measure.charts import Chart, Curve, chart_of
 from napari_prl.widgets.measure.plot import ChartPlot
 from napari_prl.widgets.measure.settings import Settings
 from napari_prl.widgets.measure.shapes import Drawn, Painted
+from napari_prl.widgets.measure.sharing import Sharing
 from napari_prl.widgets.measure.tables import Table
 
 _REST_MS, _LOOKING_MS = 200, 1000
 _PATIENCE = 0.3  # seconds; a quick answer is not cancelled, and a slower one shows its progress
-_CHANGES = ("scale", "translate", "rotate", "shear", "affine", "units", "data", "set_data")
 _TOOLS = {"Line": "add_line", "Ellipse": "add_ellipse", "Rectangle": "add_rectangle"}
 _TOOLS |= {"Polygon": "add_polygon", "Freehand": "add_polygon_lasso"}
 
@@ -53,8 +54,8 @@ class MeasureWidget(Panel):
         self._channels, self._kept = Channels(self.viewer), dict[Any, Any]()
         self._watched: list[Emitter] = []
         self._known = WeakSet(runs.runs_in(self.viewer))
-        self._stale, self._draws, self._edits, self._counts = False, DRAWS, 0, (0, 0)
-        self._point: tuple[float, ...] = ()  # the sliders', at the latest question
+        self._stale, self._draws, self._counts = False, DRAWS, (0, 0)
+        self._changes = Changes(self.viewer)
         self._build()
 
         self._soon, self._rested = QSignalDebouncer(parent=self), QSignalDebouncer(parent=self)
@@ -91,21 +92,12 @@ class MeasureWidget(Panel):
         )
         self.plot, self.table = ChartPlot(), Table()
         self.kymograph = view.Picture("The selected line through time, and its interval's width.")
-        parts = (*exports.TABLES, "Figure")
-        self.export_button = view.menu_button(
-            "Export", "Save a table as CSV, or the figure.", parts, self._ask_to_export
-        )
-        self.copy_button = view.menu_button(
-            "Copy",
-            "Copy a table, the figure, Python that gives the same numbers, or a methods sentence.",
-            (*parts, *exports.TEXTS),
-            self.copy,
-        )
+        self.sharing = Sharing(self._final, self.status.setText)
         for control in self._rows.all:
             self.column.addWidget(control)
         for control, stretch in ((self.plot, 3), (self.kymograph, 3), (self.table, 1)):
             self.column.addWidget(control, stretch)
-        for control in (row(self.export_button, self.copy_button), self.bar, self.status):
+        for control in (self.sharing.buttons, self.bar, self.status):
             self.column.addWidget(control)
         self.column.addStretch()
 
@@ -131,21 +123,7 @@ class MeasureWidget(Panel):
 
     def _watch(self) -> None:
         self.unlisten(self._watched)
-        rois, images = self.form.value.rois, list(filter(runs.is_image, self.viewer.layers))
-        extras = (
-            ("edge_width", "edge_color")
-            if isinstance(rois, Shapes)
-            else ("paint", "selected_label", "colormap")
-        )
-        self._watched = [
-            getattr(one.events, n) for one in images for n in (*_CHANGES, "visible", "blending")
-        ]
-        self._watched += (
-            [] if rois is None else [getattr(rois.events, n) for n in (*_CHANGES, *extras)]
-        )
-        self._watched += (
-            [rois.selected_data.events.items_changed] if isinstance(rois, Shapes) else []
-        )
+        self._watched = self._changes.emitters(self.form.value.rois)
         for emitter in self._watched:
             self.listen(emitter, self._changed)
         for control in (self.draw_button, self.load_button):
@@ -171,9 +149,7 @@ class MeasureWidget(Panel):
     def _changed(self, event: object = None, *_: object) -> None:
         settings = self.form.value
         if isinstance(event, Event) and event.source is settings.rois:
-            # Undo emits only what a move of the sliders does.
-            undone = event.type == "set_data" and self.viewer.dims.point == self._point
-            self._edits += undone or event.type in ("paint", "data")
+            self._changes.note_event(event)
             if event.type == "data" and isinstance(settings.rois, Shapes):
                 self.form.show_values(background=roi_layers.renumbered(settings.background, event))
         self._stale = True
@@ -181,22 +157,17 @@ class MeasureWidget(Panel):
         self._soon.throttle()
 
     def look_for_edits(self) -> None:
-        """napari has no event for an edit in place of a hidden layer, as a denoised source is."""
-        if self.answer is None or not self.settled:
-            return
-        asked, settings = self.answer.question, self.form.value
-        try:
-            channels = self._channels.of(settings.image, settings.all_channels)
-            same = [one.result for one in channels] == [one.result for one in asked.channels]
-        except USERS_ERRORS:
-            same = False
-        if isinstance(asked.rois, Painted):
-            same &= asked.rois.key == Painted.of(self.viewer, settings.rois, self._edits).key
-        if not same:
+        """Measure again if a layer has changed with no event."""
+        if (
+            self.answer is not None
+            and self.settled
+            and not self._changes.still_holds(self.answer.question, self._channels)
+        ):
             self._changed()
 
     def _question(self) -> Question:
-        settings, self._point = self.form.value, self.viewer.dims.point
+        settings = self.form.value
+        self._changes.note_question()
         if settings.image is None:
             raise ValueError("Open an image.")
         channels = self._channels.of(settings.image, settings.all_channels)
@@ -212,7 +183,7 @@ class MeasureWidget(Panel):
             lines = sum(kind in ("line", "path") for kind in rois.kinds)
             self._follow_drawing(len(rois.kinds) - lines, lines)
         else:
-            rois = Painted.of(self.viewer, layer, self._edits)
+            rois = Painted.of(self.viewer, layer, self._changes.edits)
             self._follow_drawing(1, 0)
         return Question(self.form.value, channels, rois, roi_layers.selection_of(layer))
 
@@ -249,8 +220,7 @@ class MeasureWidget(Panel):
                 self._soon.throttle()
 
     def on_busy(self, busy: bool) -> None:
-        for control in (self.export_button, self.copy_button):
-            control.setEnabled(self.answer is not None and self.settled)
+        self.sharing.buttons.setEnabled(self.answer is not None and self.settled)
 
     def fail(self, error: Exception) -> None:
         self._show(None)
@@ -345,36 +315,11 @@ class MeasureWidget(Panel):
         self._channels, self._stale = Channels(self.viewer), False
         self._show(None)
 
-    def export(self, path: Path, which: str = "Profiles") -> None:
-        """Write the figure to an .svg, .pdf or .png path, or a table to a .csv."""
-        try:
-            exports.write(self._final(), self.plot.chart, path, which)
-            self.status.setText(f"Saved {path}.")
-        except USERS_ERRORS as error:
-            self.status.setText(str(error))
-
-    def copy(self, which: str) -> None:
-        """Put a table, the figure, the script or the methods text on the clipboard."""
-        try:
-            if which == "Figure":
-                figure = exports.figure_of(self._final(), self.plot.chart)
-                QApplication.clipboard().setImage(view.as_image(figures.picture(figure)))
-            else:
-                QApplication.clipboard().setText(exports.text_of(self._final(), which))
-            self.status.setText("Copied.")
-        except USERS_ERRORS as error:
-            self.status.setText(str(error))
-
-    def _final(self) -> Answer:
+    def _final(self) -> tuple[Answer, Chart]:
         self.look_for_edits()
         if self.answer is None or not self.settled:
             raise ValueError("There is nothing final to give yet.")
-        return self.answer
-
-    def _ask_to_export(self, which: str) -> None:
-        kinds = exports.FIGURE_TYPES if which == "Figure" else {"CSV (*.csv)": ".csv"}
-        if path := ask_for_new_file(self, f"Export {which.lower()}", which.lower(), kinds):
-            self.export(path, which)
+        return self.answer, self.plot.chart
 
     def _ask_to_load(self) -> None:
         kinds = "Fiji's ROIs, or labels (*.zip *.roi *.tif *.tiff *.png)"
