@@ -11,6 +11,7 @@ from napari_prl.inference.device import choose_device
 from napari_prl.learn.loop import Batches, Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
+from training.revive import revive
 from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
 from training.workers import Replay
@@ -73,10 +74,13 @@ def pretrain(
     batches: Batches = StackMixture(data, "train", patch, batch // max(1, reuse), specimens, alone)
     if reuse:
         batches = Replay(batches, batch, kept=100 * batch, workers=batch, device=place)
+    held = held_out(validation, min(2 * batch, 24), place)
+    if start and alone < 1:
+        print(f"{revive(model.network.to(place), held[:8])} dead units start afresh")
     trainer = Trainer(
         model.network,
         batches,
-        partial(validate, batches=held_out(validation, min(2 * batch, 24), place)),
+        partial(validate, batches=held),
         recipe,
         place,
         checkpoint_beside(output),

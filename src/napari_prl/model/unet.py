@@ -11,7 +11,9 @@ def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d
     return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """Two convolutions, whose result is added to their input."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.a, self.b = conv(width, width), conv(width, width)
@@ -28,12 +30,12 @@ class UNet(nn.Module):
     def __init__(self, widths: tuple[int, ...], blocks: tuple[int, ...]) -> None:
         super().__init__()
         width, *coarser = widths
-        self.before = nn.Sequential(*(_Block(width) for _ in range(blocks[0])))
+        self.before = nn.Sequential(*(Block(width) for _ in range(blocks[0])))
         self.inner = UNet(widths[1:], blocks[1:]) if coarser else None
         if coarser:
             self.down = conv(width, coarser[0], 2, stride=2)
             self.up = conv(coarser[0], 4 * width, 1)
-            self.after = nn.Sequential(*(_Block(width) for _ in range(blocks[0])))
+            self.after = nn.Sequential(*(Block(width) for _ in range(blocks[0])))
 
     def forward(self, features: Tensor, wanted: Crop = WHOLE) -> Tensor:
         features = self.before(features)
