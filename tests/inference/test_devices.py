@@ -39,3 +39,12 @@ def test_a_callers_autocast_changes_nothing(noisy):
         found = run(noisy).maps()
     for name, values in run(noisy).maps().items():
         np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)
+
+
+def test_another_default_dtype_is_named(noisy):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.raises(ValueError, match="default dtype is torch.float64"):
+            run(noisy)
+    finally:
+        torch.set_default_dtype(torch.float32)

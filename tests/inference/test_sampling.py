@@ -6,9 +6,9 @@ from scipy import stats
 from napari_prl import run
 from napari_prl.inference.patch import LOADINGS, SLOPES, Patch
 from napari_prl.inference.sampling import draw_samples
-from napari_prl.inference.tiles import Box
 from napari_prl.measure.latent_bank import draw_scores
 from napari_prl.model.fields import FIELDS, WIDTHS
+from napari_prl.model.tiles import Box
 
 
 def test_many_samples_converge_to_the_closed_forms(noisy):

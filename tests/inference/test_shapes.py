@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from napari_prl import run
 from napari_prl.inference.engine import Engine
-from napari_prl.inference.tiles import Box, split
+from napari_prl.model.tiles import Box, split
 
 
 def assert_same(result, expected, share=0.02):

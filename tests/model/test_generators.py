@@ -5,10 +5,11 @@ from scipy import integrate, ndimage, stats
 from torch.distributions import Normal, kl_divergence
 
 import napari_prl
-from napari_prl.model import losses
+from napari_prl.model import losses, strips
 from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import box_sum
 from napari_prl.model.generator import Batch
+from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.posterior import SEGMENTS, Posterior, merge
 
@@ -41,6 +42,22 @@ def test_a_core_alone_is_that_part_of_the_whole(noisy, core):
         whole, part = network(image.float()), network(image.float(), True, core)
     for name, values in vars(whole).items():
         torch.testing.assert_close(getattr(part, name), values[..., *core], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("core", [np.s_[:, :], np.s_[33:290, 5:41]])
+def test_strips_give_what_one_piece_does(rng, monkeypatch, core):
+    stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (403, 50)), (3, 403, 50)) / 9).float()
+    network = napari_prl.load_model().network
+    neighbours = Neighbours.batch([Neighbours.around(stack, 1)], stack.shape[1:])
+    passes, found = [], []
+    network.hidden.register_forward_hook(lambda *_: passes.append(len(found)))
+    for values in (2**30, 1):
+        monkeypatch.setattr(strips, "STRIP_VALUES", values)
+        with torch.no_grad():
+            posterior = network(stack[1:2], True, core, neighbours)
+            found.append((posterior.mean, posterior.variance().sqrt(), posterior.loadings))
+    assert passes.count(0) == 1 < passes.count(1)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
 
 
 def test_the_loss_is_least_at_the_true_width_and_correlation():

@@ -21,6 +21,7 @@ from training.levels import Level, Photographs
 from training.mixture import has_contrast
 from training.paper import train_paper
 from training.pretrain import pretrain
+from training.revive import revive
 from training.specialise import specialise
 from training.stacks import StackMixture
 from training.stage import run_stage
@@ -155,6 +156,16 @@ def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
     eager, compiled = (torch.autograd.grad(f(), weights) for f in (score, torch.compile(score)))
     for name, one, other in zip(names, eager, compiled, strict=True):
         assert (one - other).norm() < 0.01 * one.norm(), name
+
+
+def test_dead_units_fire_again_and_change_no_result(rng):
+    torch.manual_seed(0)
+    network = CalibratedPRL(CalibratedArchitecture(widths=(8,), blocks=(1,)))
+    network.body.before[0].a.weight.data[:3] = 0
+    batch = Batch(*torch.tensor(rng.poisson(5, (2, 2, 32, 32))).float())
+    before = network(batch.noisy).mean
+    assert [revive(network, [batch]) for _ in range(2)] == [3, 0]
+    torch.testing.assert_close(network(batch.noisy).mean, before, atol=1e-4, rtol=0)
 
 
 def test_replay_fills_whole_batches_from_fresh_ones_and_keeps_pairs_together():

@@ -17,6 +17,7 @@ from napari_prl.model.filters import box_mean
 from napari_prl.model.library import ModelLike, default_model, load_model
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import Posterior
+from napari_prl.model.strips import empty
 
 DEFAULT_TILE = 1024
 _SMALLEST_RETRY = 64
@@ -45,7 +46,7 @@ def _patch(window: Window, posterior: Posterior, index: int, low: Tensor, span: 
     """One core's posterior, back in the image's units."""
     pixels = window.pixels.crop(*window.core.inside(window.box).slices)
     limits, loadings = pixels.limits, posterior.loadings[index]
-    channels = loadings.new_empty(LOADINGS.start + len(loadings), *window.core.shape)
+    channels = empty(loadings, LOADINGS.start + len(loadings), *window.core.shape)
     channels[LOADINGS] = loadings
     slopes = torch.mul(posterior.slopes[index], span, out=channels[SLOPES])
     mean = torch.mul(posterior.mean[index], span, out=channels[MEAN])
@@ -77,6 +78,11 @@ class Engine:
     ) -> None:
         if tile is not None and (not isinstance(tile, Integral) or tile < 16):
             raise ValueError(f"tile is {tile!r}; expected a side of at least 16 pixels, or None.")
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            raise ValueError(
+                f"torch's default dtype is {dtype}; expected torch.float32. Call "
+                "torch.set_default_dtype(torch.float32) first."
+            )
         self.device, self._device_name = choose_device(device), device
         self.model = default_model() if model == "default" else load_model(model)
         self.tile = self._tile_that_fits = int(tile or DEFAULT_TILE)

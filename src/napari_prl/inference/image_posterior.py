@@ -16,8 +16,8 @@ from napari_prl.inference.pixels.flaws import Flaws
 from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.plan import ContextLike, Plan
 from napari_prl.inference.sampling import draw_samples
-from napari_prl.inference.tiles import Box
 from napari_prl.inference.windows import Windows
+from napari_prl.model.tiles import Box
 from napari_prl.recent import Recent
 
 KEPT_BYTES = 400 * 2**20  # holds the joint posterior of a 2,048 x 2,048 plane

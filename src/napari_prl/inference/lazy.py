@@ -20,8 +20,8 @@ from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.pixels.survey import Limits, Survey, as_float, combine, survey
 from napari_prl.inference.plan import WHOLE_READ_PIXELS, Plan
 from napari_prl.inference.sampling import draw_samples
-from napari_prl.inference.tiles import Box
 from napari_prl.inference.windows import assemble
+from napari_prl.model.tiles import Box
 
 
 def _survey(tile: Box, block: NDArray[Any]) -> Survey:

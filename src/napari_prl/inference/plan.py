@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from napari_prl.inference.axes import Layout, Plane
-from napari_prl.inference.tiles import Box, split
 from napari_prl.model.generator import Generator
 from napari_prl.model.neighbours import WINDOW_REACH
+from napari_prl.model.tiles import Box, split
 
 ContextLike = int | str | None
 WINDOW_BYTES = 640 * 2**20  # for the planes of one window, ready for the network

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from napari_prl.inference.patch import LOADINGS, MEAN, SLOPES, Map, Patch
-from napari_prl.inference.tiles import Box
 from napari_prl.model.fields import WIDTHS, correlation
 from napari_prl.model.posterior import merge
+from napari_prl.model.tiles import Box
 
 _CELL = 64  # white noise is seeded in squares of this many lattice nodes
 _DRAWS_AT_ONCE = 8

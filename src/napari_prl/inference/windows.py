@@ -9,8 +9,8 @@ from napari_prl.inference.axes import Plane
 from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.pixels.survey import Limits, combine, survey
 from napari_prl.inference.plan import Plan
-from napari_prl.inference.tiles import Box
 from napari_prl.model.neighbours import GROUPS, NO_PLANES, WINDOW_REACH, Neighbours, Total
+from napari_prl.model.tiles import Box
 from napari_prl.recent import Recent
 
 _TOTALS_BYTES = 192 * 2**20

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_prl.inference.tiles import Box
 from napari_prl.learn.reference import reference_noise, shares_noise, weight_of_frame
 from napari_prl.learn.registration import Aligned
 from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.report import PairFit
+from napari_prl.model.tiles import Box
 from napari_prl.simulate.draws import chance
 
 Pixels = NDArray[np.float32]

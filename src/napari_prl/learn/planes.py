@@ -13,12 +13,12 @@ from skimage.measure import block_reduce
 from napari_prl.inference.pixels.blank import find_blank
 from napari_prl.inference.pixels.survey import as_float, combine, survey
 from napari_prl.inference.plan import ContextLike, context_axis, window_of
-from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
 from napari_prl.io.sources import close_files
 from napari_prl.learn.pairs import MOST_PIXELS, Pairs, Source, layout_of, repeat_axis
 from napari_prl.learn.registration import Aligned, NoMatchError, Pixels, align, moved
 from napari_prl.model.neighbours import WINDOW_REACH
+from napari_prl.model.tiles import Box
 
 _REPEATS_USED = 8  # frames of one repeated stack that serve as noisy images
 _MOST_MOTION = 2.5  # times what noise alone gives

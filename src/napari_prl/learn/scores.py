@@ -14,10 +14,10 @@ from napari_prl.inference.axes import Layout
 from napari_prl.inference.engine import Engine
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import normal_score
-from napari_prl.inference.tiles import Box
 from napari_prl.learn.examples import Example
 from napari_prl.measure.regions import Region, denoised_means
 from napari_prl.model.report import Scores
+from napari_prl.model.tiles import Box
 
 LEVELS = (0.2, 0.35, 0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
 _REGION, _REGIONS_A_SIDE = 9, 20

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_prl.inference.plan import ContextLike
-from napari_prl.inference.tiles import Box
 from napari_prl.learn.examples import Example
 from napari_prl.learn.pairs import Pairs
 from napari_prl.learn.planes import aligned_planes
 from napari_prl.model.report import PairFit
+from napari_prl.model.tiles import Box
 
 _HELD_OUT = 0.2
 _MOST_HELD_OUT_PLANES = 6

@@ -14,7 +14,7 @@ from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import Map
 from napari_prl.inference.pixels.survey import Limits
 from napari_prl.inference.plan import context_axis
-from napari_prl.inference.tiles import Box, split
+from napari_prl.model.tiles import Box, split
 
 _SIDE = 512
 SAMPLE_PIXELS = 3 * _SIDE**2

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from napari_prl.inference.tiles import Box
 from napari_prl.measure.evidence import Evidence, Place
 from napari_prl.measure.removed import Removed
+from napari_prl.model.tiles import Box
 
 _BLOCK = 16
 _USE_RAW = (

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
-from napari_prl.inference.tiles import Box
 from napari_prl.measure.estimates import Estimate
 from napari_prl.measure.noise import LAGS, NoiseModel
 from napari_prl.measure.variance import Values
+from napari_prl.model.tiles import Box
 
 _SQUARE = 512  # pixels are read, and their flaws are kept, in squares of this side
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.measure import points_in_poly
 
-from napari_prl.inference.tiles import Box
 from napari_prl.measure.regions import Region
+from napari_prl.model.tiles import Box
 
 
 def region_inside(

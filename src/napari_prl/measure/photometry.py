@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import Map
-from napari_prl.inference.tiles import Box
 from napari_prl.measure.evidence import Evidence, Moments, channel_of, sample_places
 from napari_prl.measure.findings import Finding, examine
 from napari_prl.measure.noise import NoiseModel
+from napari_prl.model.tiles import Box
 from napari_prl.recent import Recent
 
 

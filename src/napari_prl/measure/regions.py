@@ -15,11 +15,11 @@ from torch import Tensor
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import LOADINGS, MEAN, SATURATED, SLOPES, Patch, normal_score
-from napari_prl.inference.tiles import Box, split
 from napari_prl.measure.averages import Averages
 from napari_prl.measure.footprints import Footprints
 from napari_prl.measure.variance import Values
 from napari_prl.model.fields import REACH, correlation, covariance_with_sum
+from napari_prl.model.tiles import Box, split
 
 _BLOCK = 384  # larger regions go block by block, so that time and memory follow their area
 _AREA, _PIXEL_SD, _VARIANCE = range(SLOPES.stop, SLOPES.stop + 3)

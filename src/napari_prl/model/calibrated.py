@@ -1,7 +1,7 @@
 """The default generator: a bias-free U-Net whose posterior is known in closed form."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,12 @@ from napari_prl.model.floor import FLOORS, noise_floors
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
 from napari_prl.model.neighbours import GROUPS, Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
-from napari_prl.model.unet import UNet, conv
+from napari_prl.model.strips import in_strips
+from napari_prl.model.tiles import Box
+from napari_prl.model.unet import UNet, compact, conv
 
 _HIDDEN = 48
+_HEAD_REACH = 4  # at half size
 _BACKGROUND = 33  # side of the window whose mean is taken off the input
 
 
@@ -41,11 +44,31 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
         return self
 
 
+class _Seen(NamedTuple):
+    """What is taken from the pixels before D runs. Planes are (B, 1, H, W)."""
+
+    values: Tensor  # the plane, or its average with what agrees with it
+    detail: Tensor  # that minus its local mean, in `unit`
+    fine: Tensor  # the same for a mean of 3 x 3
+    unit: Tensor
+    spread: Tensor  # the unit of the slopes
+    floors: Tensor | None
+    fused: fusion.Fused | None
+
+
 def _pointwise(layer: nn.Conv2d, hidden: Tensor) -> Tensor:
     """A 1 x 1 convolution as a product, which turns channels-last into channels-first for free."""
     weights = layer.weight.flatten(1).expand(len(hidden), -1, -1)
     mixed = torch.baddbmm(layer.get_parameter("bias")[:, None], weights, hidden.flatten(2))
     return mixed.unflatten(2, hidden.shape[2:]).float()
+
+
+def _plus_pointwise(features: Tensor, inputs: dict[nn.Conv2d, Tensor]) -> Tensor:
+    """Channels-last `features` plus 1 x 1 convolutions of channels-first inputs, as one product."""
+    weights = torch.cat([layer.weight for layer in inputs], 1).flatten(1).T
+    planes = torch.cat(list(inputs.values()), 1).flatten(2)
+    total = torch.baddbmm(features.flatten(2).mT, planes.mT, weights.expand(len(planes), -1, -1))
+    return total.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
 
 
 def _unfold(half: Tensor) -> Tensor:
@@ -125,49 +148,61 @@ class CalibratedPRL(Generator):
         detail = detail / unit
         detail = detail + (1 - known) * box_sum(detail, 3) / close
 
-        # The finest level's last blocks and the head see only a few pixels, so they can skip
-        # most of a tile's context.
-        rows, columns = self._near(core[0], height), self._near(core[1], width)
-        near, halved, crop = zip(rows, columns, strict=True)
-        stem = self.stem(detail).contiguous(memory_format=torch.channels_last)
-        if fused is not None:
-            stem += self.context_stem(fused.leftovers)
         floors = noise_floors(detail.detach(), known) if self.architecture.noise_floor else None
-        if floors is not None:
-            stem += self.floor_stem(floors.sqrt())
-        features = self.body(stem, halved)
-        values, fine = values[..., *near], fine[..., *near]
+        # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
+        widening = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
+        seen = _Seen(values, detail, fine, unit, 0.3 * widening * unit, floors, fused)
+
+        grid, channels = values[..., ::2, ::2], self.architecture.widths[0]
+        whole, wanted = Box.of(grid.shape), Box.of(image.shape, core)
+        near = wanted.halved().grown(_HEAD_REACH) & whole
+        (stem,) = in_strips(lambda box: [self._stem(seen, box)], grid, whole, 1, channels)
+        features = self.body(stem, near)
+
+        def head(box: Box) -> list[Tensor]:
+            return self._head(seen, compact(features[..., *box.inside(near).slices]), box, joint)
+
+        parts = in_strips(head, grid, wanted.halved(), _HEAD_REACH, 2 * _HIDDEN)
+        crop = wanted.inside(wanted.halved().scaled(2)).slices
+        mean, slopes, loadings = (part[..., *crop] for part in parts)
+        return Posterior(mean[:, 0], slopes, loadings), values[:, 0, *wanted.slices]
+
+    def _stem(self, seen: _Seen, box: Box) -> Tensor:
+        """D's first features, for a box at half size."""
+        pixels = box.scaled(2).slices
+        # As the same filters on 2 x 2 blocks, which gives channels-last with no copy.
+        blocks = compact(F.pixel_unshuffle(seen.detail[..., *pixels], 2))
+        stem = F.conv2d(blocks, F.pixel_unshuffle(self.stem.weight, 2), padding=1)
+        if seen.fused is not None:
+            stem += self.context_stem(seen.fused.leftovers[..., *pixels])
+        if seen.floors is not None:
+            stem = _plus_pointwise(stem, {self.floor_stem: seen.floors[..., *box.slices].sqrt()})
+        return stem
+
+    def _head(self, seen: _Seen, features: Tensor, box: Box, joint: bool) -> list[Tensor]:
+        """The mean, slopes and loadings, from D's last features in a box at half size."""
+        pixels = box.scaled(2).slices
         residual = _unfold(self.residual(features))
         size = features.float().square().mean(1, keepdim=True).add(1e-12).sqrt()
-        cues = self.cues(self._cues(fine, residual.detach(), size.detach()))
-        if fused is not None:
-            cues += self.context_cues(self._context_cues(fused, near, halved, size.detach()))
-        if floors is not None:
-            cues += self.floor_cues(self._floor_cues(floors[..., *halved], residual.detach()))
-        hidden = self.hidden(features / size).add_(cues).relu_()
+        told = {self.cues: self._cues(seen.fine[..., *pixels], residual.detach(), size.detach())}
+        if seen.fused is not None:
+            told[self.context_cues] = self._context_cues(seen.fused, box, size.detach())
+        if seen.floors is not None:
+            told[self.floor_cues] = self._floor_cues(
+                seen.floors[..., *box.slices], residual.detach()
+            )
+        hidden = _plus_pointwise(self.hidden(features / size), told).relu_()
         gate = _unfold(_pointwise(self.gate, hidden))
         # The clamp lets the gate shut fully: on a bright bead even a trace does harm.
         residual = residual * 2 * gate.sigmoid() * (gate / 2 + 2).clamp(0, 1)
 
         slopes = _pointwise(self.slopes, hidden).clamp_(-16, 8).exp_()
-        # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
-        widening = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
-        slopes = _unfold(slopes * (0.3 * widening * unit * size))
+        slopes = _unfold(slopes * (seen.spread * size))
         loadings = slopes[:, :0]
         if joint:
             loadings = _unfold(_pointwise(self.loadings, hidden))
             loadings = loadings * loadings.square().sum(1, keepdim=True).add(1e-12).rsqrt()
-        mean = (values - residual * unit)[:, 0]
-        posterior = Posterior(mean[..., *crop], slopes[..., *crop], loadings[..., *crop])
-        return posterior, values[:, 0, *crop]
-
-    def _near(self, core: slice, length: int) -> tuple[slice, slice, slice]:
-        """Along one axis: what is near `core`, that at half resolution, and `core` within it."""
-        start, stop, _ = core.indices(length)
-        reach = 2 * self.architecture.blocks[0] + 4
-        first, last = max(0, start // 2 - reach), (stop + 1) // 2 + reach
-        inside = slice(start - 2 * first, stop - 2 * first)
-        return slice(2 * first, 2 * last), slice(first, last), inside
+        return [seen.values[..., *pixels] - residual * seen.unit, slopes, loadings]
 
     @staticmethod
     def _cues(fine: Tensor, residual: Tensor, size: Tensor) -> Tensor:
@@ -180,26 +215,26 @@ class CalibratedPRL(Generator):
         near = box_sum(fine.square(), 3)
         powers = torch.cat([near / 9, box_sum(near, 5) / 225, box_sum(residual.square(), 3) / 9], 1)
         ratios = F.pixel_unshuffle(powers, 2) / size.square()
-        return (ratios.add(1e-9).log() / 4).contiguous(memory_format=torch.channels_last)
+        return ratios.add(1e-9).log() / 4
 
     @staticmethod
     def _floor_cues(floors: Tensor, residual: Tensor) -> Tensor:
         """How far what D would remove exceeds each floor, and how evenly it is spread."""
         power = block_mean(residual.square())
         ratios = (torch.cat([floors, power], 1) + 1e-12) / (box_sum(power, 7) / 49 + 1e-12)
-        return (ratios.clamp(1e-6, 1e3).log() / 2).contiguous(memory_format=torch.channels_last)
+        return ratios.clamp(1e-6, 1e3).log() / 2
 
     @staticmethod
-    def _context_cues(fused: fusion.Fused, near: Crop, halved: Crop, size: Tensor) -> Tensor:
+    def _context_cues(fused: fusion.Fused, box: Box, size: Tensor) -> Tensor:
         """What fusion saw, how many planes it averaged, and how far that moved the plane."""
+        near, halved = box.scaled(2).slices, box.slices
         moved = box_sum(fused.shift[..., *near].detach().square(), 3) / 9
         cues = [
             fused.features[..., *halved].float() / 4,
             F.pixel_unshuffle(fused.planes[..., *near].log(), 2),
             (F.pixel_unshuffle(moved, 2) / size.square()).add(1e-4).log() / 4,
         ]
-        told = torch.cat(cues, 1) * fused.present[..., *halved]
-        return told.contiguous(memory_format=torch.channels_last)
+        return torch.cat(cues, 1) * fused.present[..., *halved]
 
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
         windows = losses.draw_windows(batch.noisy, rng)

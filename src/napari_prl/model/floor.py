@@ -30,5 +30,4 @@ def noise_floors(detail: Tensor, known: Tensor) -> Tensor:
         detail = _bend(detail)
         halves.append(block_mean(detail.square().mul_(inside)) / power)
     sums = [box_sum(torch.cat(halves, 1), side) for side in _SIDES]
-    floors = torch.cat([some[:, 1:] / some[:, :1].clamp_min(1) for some in sums], 1)
-    return floors.contiguous(memory_format=torch.channels_last)
+    return torch.cat([some[:, 1:] / some[:, :1].clamp_min(1) for some in sums], 1)

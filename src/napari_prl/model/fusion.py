@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from napari_prl.model.filters import block_mean, box_sum, doubled
 from napari_prl.model.neighbours import GROUPS, Neighbours
-from napari_prl.model.unet import UNet
+from napari_prl.model.unet import UNet, compact
 
 FEATURES = 16
 REACH = 32  # pixels that it adds to a tile's margin
@@ -88,4 +88,4 @@ def _cues(detail: Tensor, differences: Tensor, half_counts: Tensor) -> Tensor:
         3 * (power[:, 1:] - power[:, :1]) / (power[:, 1:] + power[:, :1]),
         half_counts.sqrt(),
     ]
-    return torch.cat(cues, 1).contiguous(memory_format=torch.channels_last)
+    return compact(torch.cat(cues, 1))

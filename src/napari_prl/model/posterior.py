@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from napari_prl.model.strips import in_strips
+from napari_prl.model.tiles import Box
+
 KNOTS = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0)  # where R bends, in standard-normal units
 SEGMENTS = len(KNOTS) + 1
-_EDGES = torch.tensor((-math.inf, *KNOTS, math.inf))
+_EDGES = torch.tensor((-math.inf, *KNOTS, math.inf), dtype=torch.float32)
 
 
 def _ramp_moments() -> tuple[Tensor, Tensor]:
@@ -48,19 +51,24 @@ class Posterior:
     slopes: Tensor
     loadings: Tensor
 
-    def _mix(self, weights: Tensor) -> Tensor:
-        mixed = weights.expand(len(self.slopes), -1, -1).bmm(self.slopes.flatten(2))
-        return mixed.unflatten(2, self.slopes.shape[2:])
-
     def variance(self) -> Tensor:
         """(B, H, W)."""
-        return (
-            self._mix(_RAMP_COVARIANCE.to(self.slopes.device, non_blocking=True)) * self.slopes
-        ).sum(1)
+        covariance = _RAMP_COVARIANCE.to(self.slopes.device, non_blocking=True)
+
+        def strip(box: Box) -> list[Tensor]:
+            slopes = self.slopes[..., *box.slices]
+            return [_mix(covariance, slopes).mul(slopes).sum(1, keepdim=True)]
+
+        return in_strips(strip, self.slopes, Box.of(self.slopes.shape), 0, 2 * SEGMENTS)[0][:, 0]
 
     def offsets(self, scores: Tensor) -> Tensor:
         """Quantiles minus the mean at 1-D standard-normal scores: (B, scores, H, W)."""
-        return self._mix(ramps(scores))
+        return _mix(ramps(scores), self.slopes)
+
+
+def _mix(weights: Tensor, slopes: Tensor) -> Tensor:
+    mixed = weights.expand(len(slopes), -1, -1).bmm(slopes.flatten(2))
+    return mixed.unflatten(2, slopes.shape[2:])
 
 
 def merge(slopes: Tensor, u: Tensor) -> Tensor:

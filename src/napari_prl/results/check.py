@@ -10,11 +10,11 @@ import numpy as np
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import Map
-from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
 from napari_prl.measure.evidence import channels, pooled_axes, sample_places
 from napari_prl.measure.findings import Finding
 from napari_prl.measure.photometry import Photometry
+from napari_prl.model.tiles import Box
 
 _MOST_CHECKED = 8  # channels and positions
 

@@ -12,12 +12,12 @@ from napari_prl.files import atomic
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import Map
-from napari_prl.inference.tiles import Box
 from napari_prl.io.image import Image
 from napari_prl.io.ome_layout import OmeLayout
 from napari_prl.io.read import provenance_of
 from napari_prl.io.sources import in_memory
 from napari_prl.io.stamps import require_unchanged
+from napari_prl.model.tiles import Box
 from napari_prl.results.provenance import Record, made_alike, way_to_source
 from napari_prl.results.targets import Target, check_replacing
 

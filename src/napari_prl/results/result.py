@@ -18,11 +18,11 @@ from napari_prl.inference.engine import DEFAULT_TILE, Engine
 from napari_prl.inference.image_posterior import ImagePosterior, TileMaps
 from napari_prl.inference.patch import MAPS, check_level, check_maps
 from napari_prl.inference.plan import ContextLike
-from napari_prl.inference.tiles import Box, split
 from napari_prl.io.image import Image
 from napari_prl.io.sources import is_dask, refuse_result
 from napari_prl.model.file import Model
 from napari_prl.model.library import default_model, load_model
+from napari_prl.model.tiles import Box, split
 from napari_prl.progress import Progress, drain
 from napari_prl.results import provenance
 from napari_prl.results.export import Export

@@ -11,7 +11,6 @@ import pandas as pd
 
 from napari_prl.inference.axes import Layout, Plane, PlaneLike
 from napari_prl.inference.plan import channel_axis, context_axis
-from napari_prl.inference.tiles import Box
 from napari_prl.io import rois
 from napari_prl.io.image import Image
 from napari_prl.io.read import read_images
@@ -19,6 +18,7 @@ from napari_prl.io.sources import one_image
 from napari_prl.measure.outlines import region_inside
 from napari_prl.measure.regions import Regions
 from napari_prl.measure.traces import RegionsIn
+from napari_prl.model.tiles import Box
 
 _COLOURS = ("red", "green", "blue", "alpha")
 

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_prl.inference.pixels.survey import Limits
-from napari_prl.inference.tiles import Box
 from napari_prl.model.filters import box_sum
+from napari_prl.model.tiles import Box
 
 
 def _padded_with(value: float, values: Tensor) -> Tensor | None:

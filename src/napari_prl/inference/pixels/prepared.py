@@ -12,7 +12,7 @@ from napari_prl.inference.pixels.blank import find_blank
 from napari_prl.inference.pixels.hot_pixels import without_hot_pixels
 from napari_prl.inference.pixels.plateaus import find_plateaus
 from napari_prl.inference.pixels.survey import Limits, as_float
-from napari_prl.inference.tiles import Box
+from napari_prl.model.tiles import Box
 
 
 class Prepared(NamedTuple):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 
@@ -12,6 +13,12 @@ class Box(NamedTuple):
     left: int
     bottom: int
     right: int
+
+    @classmethod
+    def of(cls, shape: Sequence[int], crop: tuple[slice, slice] = (slice(None),) * 2) -> "Box":
+        """A crop of the last two axes of `shape`."""
+        (top, bottom, _), (left, right, _) = crop[0].indices(shape[-2]), crop[1].indices(shape[-1])
+        return Box(top, left, bottom, right)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,6 +39,13 @@ class Box(NamedTuple):
 
     def grown(self, margin: int) -> "Box":
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def scaled(self, factor: int) -> "Box":
+        return Box(*(factor * edge for edge in self))
+
+    def halved(self) -> "Box":
+        """The least box at half the resolution that covers this one."""
+        return Box(self.top // 2, self.left // 2, (self.bottom + 1) // 2, (self.right + 1) // 2)
 
     def __and__(self, other: Self) -> "Box":
         starts, ends = map(max, self[:2], other[:2]), map(min, self[2:], other[2:])
