@@ -153,6 +153,19 @@ def volumes(count: int, split: Split) -> list[Source]:
     return _simulate(lambda rng: volume(rng, 32, 144), 2, count, split)
 
 
+def sharp(sources: list[Source]) -> list[Source]:
+    """Those whose neighbouring pixels agree no more than correlated noise's do, or else all.
+
+    Those that are nearly white are left out: nothing tells them from noise.
+    """
+
+    def roughness(image: Pixels) -> float:
+        """One minus the correlation of neighbours."""
+        return float(sum(np.diff(image, axis=axis).var() for axis in (0, 1)) / (4 * image.var()))
+
+    return [source for source in sources if 0.2 < roughness(source.image) < 0.8] or sources
+
+
 @cache
 def pattern(name: Literal["texture", "thin", "grating"], count: int, split: Split) -> list[Source]:
     """Scenes of one kind from `napari_prl.simulate.patterns`."""

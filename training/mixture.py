@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_prl.simulate import patterns
 from napari_prl.simulate.detector import detect, missing
 from napari_prl.simulate.draws import Pixels, chance, log_uniform
 from napari_prl.simulate.overlays import burn_in
@@ -15,17 +16,19 @@ from training import corpus
 Pair = tuple[Pixels, Pixels]  # noisy and clean
 
 STILL_SHARES = {
-    "photograph": 0.09,
+    "photograph": 0.07,
     "micrograph": 0.32,
-    "specimen": 0.15,
-    "bright_specimen": 0.04,
-    "faint_spots": 0.05,
-    "beads": 0.04,
-    "flat_field": 0.02,
-    "texture": 0.135,
-    "thin": 0.08,
-    "grating": 0.05,
-    "few_photons": 0.025,
+    "specimen": 0.13,
+    "bright_specimen": 0.03,
+    "faint_spots": 0.04,
+    "beads": 0.03,
+    "flat_field": 0.015,
+    "texture": 0.085,
+    "sharp_texture": 0.11,
+    "pinpoints": 0.035,
+    "thin": 0.06,
+    "grating": 0.055,
+    "few_photons": 0.02,
 }
 
 
@@ -40,17 +43,21 @@ class Shelves:
     textures: Any
     thin: Any
     gratings: Any
+    sharp: Any
 
     @classmethod
     def of(cls, data: Path, split: corpus.Split, side: int, specimens: int) -> Self:
+        textures = corpus.pattern("texture", 3 * specimens, split)
+        gratings = corpus.pattern("grating", max(1, specimens // 2), split)
         sources = [
             corpus.photographs(data, split),
             corpus.micrographs(data, split),
             corpus.specimens(specimens, split),
             corpus.spots(max(1, specimens // 3), split),
-            corpus.pattern("texture", 2 * specimens, split),
+            textures,
             corpus.pattern("thin", specimens, split),
-            corpus.pattern("grating", max(1, specimens // 2), split),
+            gratings,
+            corpus.sharp(textures + gratings[::3]),
         ]
         return cls(*(corpus.Shelf(some, side) for some in sources))
 
@@ -131,6 +138,17 @@ class Mixture:
     def texture(self, rng: np.random.Generator) -> Pair:
         peak = log_uniform(rng, 5, 3e4 if chance(rng, 0.75) else 3e6)
         return self._count(rng, peak * self._shelves.textures.patch(rng).image)
+
+    def sharp_texture(self, rng: np.random.Generator) -> Pair:
+        """What a search finds most harmed: bright texture with a focus under a pixel."""
+        peak = log_uniform(rng, 20, 1e4 if chance(rng, 0.5) else 3e6)
+        return self._count(rng, peak * self._shelves.sharp.patch(rng).image)
+
+    def pinpoints(self, rng: np.random.Generator) -> Pair:
+        """Further above the noise than a hot pixel, or a single photon's pulse, is."""
+        background = log_uniform(rng, 1, 2000)
+        light = log_uniform(rng, 200, 3e3 if chance(rng, 0.6) else 1e5) * background**0.5
+        return self._count(rng, background + light * patterns.pinpoints(rng, self.side))
 
     def thin(self, rng: np.random.Generator) -> Pair:
         background = log_uniform(rng, 0.1, 50)

@@ -20,7 +20,8 @@ _MOVING_SHARES = {
     "bright_specimen": 0.02,
     "faint_spots": 0.17,
     "beads": 0.03,
-    "texture": 0.07,
+    "texture": 0.05,
+    "sharp_texture": 0.03,
     "thin": 0.05,
     "grating": 0.01,
     "few_photons": 0.01,
@@ -59,6 +60,7 @@ class StackMixture:
             textures=MovingShelf(still.textures),
             thin=MovingShelf(still.thin),
             gratings=MovingShelf(still.gratings),
+            sharp=MovingShelf(still.sharp),
         )
         self._stills, self._stacks = Mixture(still, STILL_SHARES), Mixture(moving, _MOVING_SHARES)
 

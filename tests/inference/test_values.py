@@ -245,3 +245,11 @@ def test_a_tiny_spot_is_no_hot_pixel(rng):
     kept, removed = without_hot_pixels(planes)[:, 32, 32]
     assert kept > 2700
     assert removed < 20
+
+
+def test_a_tiny_spot_beside_another_is_no_hot_pixel(rng):
+    light = np.full((64, 64), 5.0)
+    light[31:34, 31:34] += np.outer(*[[2.2, 50, 2.2]] * 2)
+    light[36:38, 35:37] += 600
+    plane = torch.tensor(rng.poisson(light[None])).float()
+    assert without_hot_pixels(plane)[0, 32, 32] > 2000

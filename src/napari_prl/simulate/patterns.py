@@ -99,6 +99,15 @@ def thin(rng: np.random.Generator, side: int) -> Pixels:
     return _seen(rng, deposit(points, amounts, fine), side, 0.22, 1.1)
 
 
+def pinpoints(rng: np.random.Generator, side: int) -> Pixels:
+    """Spots so small that one pixel holds most of each, as a binned camera sees them."""
+    count, sd = int(log_uniform(rng, 3e-4, 0.03) * side**2) + 1, rng.uniform(0.26, 0.5)
+    offsets = np.arange(side) - rng.uniform(0, side, (2, count, 1))
+    down, across = np.exp(-np.square(offsets / sd).clip(max=60) / 2)
+    amounts = rng.lognormal(0, rng.uniform(0, 0.7), count) / (down.sum(1) * across.sum(1))
+    return ((amounts * down.T) @ across).astype(np.float32)
+
+
 def grating(rng: np.random.Generator, side: int) -> Pixels:
     """Sarcomeres, a raw frame of structured illumination, an array of spots or a test target."""
     angle = rng.uniform(0, 7) if chance(rng, 0.7) else rng.integers(2) * np.pi / 2

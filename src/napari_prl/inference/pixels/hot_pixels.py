@@ -8,6 +8,7 @@ from napari_prl.model.filters import box_mean, box_sum
 
 _HOT = 40  # times the noise; the network copes with milder ones by itself
 _WINDOW = 15
+_WINGS = 0.025  # a spot with an SD of 0.3 pixels gives each neighbour 0.04 of its peak
 _MOST_NEARBY = 3  # within 33 x 33 pixels; more are single photons on a quiet detector
 
 
@@ -18,10 +19,11 @@ def _highest_neighbour(planes: Tensor) -> Tensor:
     return torch.maximum(torch.maximum(row[:, :-2], row[:, 2:]), beside[:, 1:-1])
 
 
-def _mean_of_four(planes: Tensor) -> Tensor:
+def _sides_and_corners(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the four pixels beside each, and of the four at its corners."""
     padded = F.pad(planes.nan_to_num(0, 0, 0), (1, 1, 1, 1))
     rows, columns = padded[:, :-2] + padded[:, 2:], padded[..., :-2] + padded[..., 2:]
-    return (rows[..., 1:-1] + columns[:, 1:-1]) / 4
+    return (rows[..., 1:-1] + columns[:, 1:-1]) / 4, (rows[..., :-2] + rows[..., 2:]) / 4
 
 
 def _blocks(planes: Tensor) -> Tensor:
@@ -47,5 +49,7 @@ def without_hot_pixels(planes: Tensor) -> Tensor:
     rare = box_sum(hot.float(), 33) <= _MOST_NEARBY
     level = box_mean(tamed.nan_to_num(0, 0, 0), tamed.isfinite().float(), _WINDOW)
     # Even the sharpest bead lights its neighbours: one of them much, or all four a little.
-    lone = ((tamed - level).abs() < 5 * noise) & (_mean_of_four(planes - level) < 2 * noise)
+    sides, corners = _sides_and_corners(planes - level)
+    lone = ((tamed - level).abs() < 5 * noise) & (sides < 2 * noise)
+    lone &= sides - corners < _WINGS * excess  # `noise` is too high beside another bead
     return torch.where(hot & rare & lone, tamed, planes)
