@@ -13,15 +13,21 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from benchmarks.peers import Denoiser, bm3d, careamics
+from benchmarks.peers import Denoiser, bm3d, careamics, careamics_3d
 
-_ENOUGH_SECONDS, _MOST_CALLS = 4, 15
+_ENOUGH_SECONDS, _MOST_CALLS = 6, 15
 
 
 def run() -> Denoiser:
     import napari_prl
 
     return lambda image: napari_prl.run(image, device="cpu", context=None).maps()
+
+
+def run_with_context() -> Denoiser:
+    import napari_prl
+
+    return lambda stack: napari_prl.run(stack, axes="TYX", device="cpu").maps()
 
 
 def paper() -> Denoiser:
@@ -47,6 +53,8 @@ def widget(again: bool = False) -> Denoiser:
         if not again or not viewer.layers or viewer.layers[0].data.shape != image.shape:
             viewer.layers.clear()
             viewer.add_image(image)
+            if again:
+                click(image)
         began = time.perf_counter()
         dock.denoise_button.click()
         wait_for(lambda: not dock.busy)
@@ -72,9 +80,10 @@ def _median_seconds(work: Callable[[Any], object], image: Any) -> float:
 
 def main(name: str, patience: str, report: str, *files: str) -> None:
     """Leaves out a file that would take over `patience` seconds at the pace of the last one."""
-    contenders = {f.__name__: f for f in (run, widget, widget_again, paper, careamics, bm3d)}
+    ours = (run, run_with_context, widget, widget_again, paper)
+    contenders = {f.__name__: f for f in (*ours, careamics, careamics_3d, bm3d)}
     denoise, seconds, pace = contenders[name](), {}, 0.0
-    denoise(np.random.default_rng(0).poisson(5, (64, 64)))
+    denoise(tifffile.imread(files[0])[..., :64, :64][:64])
     for file in files:
         image = tifffile.imread(file)
         if pace * image.size <= float(patience):

@@ -12,7 +12,7 @@ Denoiser = Callable[[NDArray[Any]], object]
 
 
 def _care(noisy: NDArray[Any], clean: NDArray[Any], seconds: float) -> Any:
-    """CAREamics' CARE with its default U-Net, trained for `seconds`."""
+    """CAREamics' CARE with its default U-Net, trained for `seconds` on planes or on volumes."""
     from careamics import CAREamist
     from careamics.config.factories import create_care_config
     from lightning.pytorch.callbacks import Timer
@@ -20,8 +20,8 @@ def _care(noisy: NDArray[Any], clean: NDArray[Any], seconds: float) -> Any:
     config = create_care_config(
         experiment_name="peer",
         data_type="array",
-        axes="SYX",
-        patch_size=(64, 64),
+        axes="SYX" if noisy.ndim == 3 else "SZYX",
+        patch_size=(64, 64) if noisy.ndim == 3 else (8, 32, 32),
         batch_size=8,
         num_epochs=1000,
         num_steps=100,
@@ -33,11 +33,13 @@ def _care(noisy: NDArray[Any], clean: NDArray[Any], seconds: float) -> Any:
 
 
 def _predict(peer: Any, image: NDArray[Any]) -> NDArray[Any]:
-    """Untiled, which is its fastest way; so sides are padded to what its U-Net can take."""
+    """Untiled where memory allows, as that is fastest; so sides are padded to suit its U-Net."""
     planes = image.reshape(-1, *image.shape[-2:]).astype(np.float32)
     height, width = planes.shape[1:]
     planes = np.pad(planes, ((0, 0), (0, -height % 16), (0, -width % 16)), "reflect")
-    (mean,), _ = peer.predict(planes, batch_size=max(1, 512**2 // planes[0].size), axes="SYX")
+    tiles = {"tile_size": (1088, 1088), "tile_overlap": (48, 48)} if height > 2048 else {}
+    batch = max(1, 512**2 // planes[0].size)
+    (mean,), _ = peer.predict(planes, batch_size=batch, axes="SYX", **tiles)
     return mean.reshape(planes.shape)[:, :height, :width]
 
 
@@ -45,6 +47,11 @@ def careamics() -> Denoiser:
     counts = np.random.default_rng(0).poisson(5, (2, 4, 256, 256))
     peer = _care(*counts, seconds=1)  # its speed does not depend on its weights
     return lambda image: _predict(peer, image)
+
+
+def careamics_3d() -> Denoiser:
+    peer = _care(*np.random.default_rng(0).poisson(5, (2, 4, 32, 128, 128)), seconds=1)
+    return lambda stack: peer.predict(stack.astype(np.float32), axes="ZYX")
 
 
 def bm3d() -> Denoiser:

@@ -1,10 +1,11 @@
 """Our interfaces beside the peers, timed one after another in one run."""
 
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 import tifffile
@@ -15,7 +16,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.common import COMMAND, counts, seconds, show, watch
 from napari_prl import load_model
 
-SHAPES = [(256, 256), (512, 512), (733, 1021), (500, 64, 64), (2048, 2048)]
+SHAPES = [(256, 256), (512, 512), (733, 1021), (200, 64, 64), (2048, 2048), (4096, 4096)]
+STACKS = [(200, 64, 64), (16, 384, 384)]
 
 
 def _command_line(files: list[Path]) -> dict[str, float]:
@@ -41,32 +43,42 @@ def _arithmetic_seconds() -> float:
     return operations / rate
 
 
+def _saved(shapes: list[Any], folder: str) -> list[Path]:
+    files = [Path(folder, " x ".join(map(str, shape)) + ".tif") for shape in shapes]
+    for file, shape in zip(files, shapes, strict=True):
+        tifffile.imwrite(file, counts(shape))
+    return files
+
+
+def _timed(name: str, python: object, files: list[Path], patience: float) -> dict[str, float]:
+    report = files[0].with_name("report.json")
+    command = (python, "-m", "benchmarks.contender", name, patience, report, *files)
+    _, peak = watch(*command, cwd=str(report.parent))
+    return {**json.loads(report.read_text()), "peak GB": peak}
+
+
 def speed(
     peers: Annotated[
         Path | None, typer.Option(help="The Python of an environment with careamics and bm3d.")
     ] = None,
-    patience: Annotated[float, typer.Option(help="Leave out calls longer than this.")] = 20,
+    patience: Annotated[
+        float, typer.Option(help="Leave out longer calls, except run's and CAREamics'.")
+    ] = 10,
 ) -> None:
     """Median seconds on the CPU, and their ratios to `run`'s. The widget needs a display."""
-    contenders = {name: [sys.executable] for name in ("run", "widget", "widget_again", "paper")}
-    if peers:
-        contenders |= {name: [str(peers.absolute())] for name in ("careamics", "bm3d")}
-    with tempfile.TemporaryDirectory() as name:
-        files = [Path(name, " x ".join(map(str, shape)) + ".tif") for shape in SHAPES]
-        for file, shape in zip(files, SHAPES, strict=True):
-            tifffile.imwrite(file, counts(shape))
-        found, report = {"command": _command_line(files)}, Path(name, "report.json")
-        for contender, python in contenders.items():
-            command = (
-                *python,
-                "-m",
-                "benchmarks.contender",
-                contender,
-                patience,
-                report,
-            )
-            _, peak = watch(*command, *files, cwd=name)
-            found[contender] = {**json.loads(report.read_text()), "peak GB": peak}
+    with tempfile.TemporaryDirectory() as folder:
+        files, stacks = _saved(SHAPES, folder), _saved(STACKS, folder)
+        found = {"run": _timed("run", sys.executable, files, math.inf)}
+        if peers:
+            found["careamics"] = _timed("careamics", peers.absolute(), files, math.inf)
+            found["bm3d"] = _timed("bm3d", peers.absolute(), files, patience)
+        for name in ("widget", "widget_again", "paper"):
+            found[name] = _timed(name, sys.executable, files, patience)
+        found["command"] = _command_line(files)
+        deep = {"run": _timed("run_with_context", sys.executable, stacks, math.inf)}
+        if peers:
+            deep["careamics"] = _timed("careamics_3d", peers.absolute(), stacks, math.inf)
+    show("With context, beside a 3-D network: seconds", deep, 3)
     table = pd.DataFrame(found)
     show("Seconds, and the peak memory of each process", table, 3)
     times = table.drop("peak GB")
