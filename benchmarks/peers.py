@@ -51,7 +51,7 @@ def careamics() -> Denoiser:
 
 def careamics_3d() -> Denoiser:
     peer = _care(*np.random.default_rng(0).poisson(5, (2, 4, 32, 128, 128)), seconds=1)
-    return lambda stack: peer.predict(stack.astype(np.float32), axes="ZYX")
+    return lambda stack: peer.predict(stack[None].astype(np.float32), axes="SZYX")
 
 
 def bm3d() -> Denoiser:

@@ -1,9 +1,14 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 
 from napari_prl import load_model, run
 from napari_prl.inference.device import choose_device
+from napari_prl.inference.engine import Engine
+from napari_prl.inference.windows import Windows
+from napari_prl.model.neighbours import Neighbours
 
 
 @pytest.mark.parametrize(
@@ -48,3 +53,24 @@ def test_another_default_dtype_is_named(noisy):
             run(noisy)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_the_network_never_waits_for_a_value_from_its_device():
+    """Tensors on "meta" have no values, so asking for one fails, as does mixing in the CPU's."""
+    network, stack = load_model().network.to("meta"), torch.rand(3, 70, 90)
+    neighbours = Neighbours.batch([Neighbours.around(stack, 1)], stack.shape[1:])
+    with torch.no_grad():
+        posterior = network(stack[1:2].to("meta"), neighbours=neighbours.to(torch.device("meta")))
+    assert posterior.variance().is_meta
+    assert posterior.variance().shape == (1, 70, 90)
+
+
+@pytest.mark.parametrize("tile", [None, 32])
+def test_beside_a_card_another_thread_prepares_the_same_windows(rng, monkeypatch, tile):
+    stack, threads, get = rng.poisson(5, (9, 40, 64)), set(), Windows.get
+    expected = run(stack, tile=tile)
+    monkeypatch.setattr(Engine, "spares_cpu", True)
+    monkeypatch.setattr(Windows, "get", lambda *a: threads.add(threading.get_ident()) or get(*a))
+    np.testing.assert_allclose(run(stack, tile=tile).upper, expected.upper, atol=1e-3)
+    assert threads
+    assert threading.get_ident() not in threads

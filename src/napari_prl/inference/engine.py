@@ -90,6 +90,11 @@ class Engine:
         if self.device.type != "cpu":
             self.network = copy.deepcopy(self.network).to(self.device)
 
+    @property
+    def spares_cpu(self) -> bool:
+        """Whether the network runs on a card with memory of its own, and leaves the CPU free."""
+        return self.device.type == "cuda"
+
     @cached_property
     def digest(self) -> str:
         return self.model.digest

@@ -16,7 +16,7 @@ from napari_prl.inference.pixels.flaws import Flaws
 from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.plan import ContextLike, Plan
 from napari_prl.inference.sampling import draw_samples
-from napari_prl.inference.windows import Windows
+from napari_prl.inference.windows import Window, Windows
 from napari_prl.model.tiles import Box
 from napari_prl.recent import Recent
 
@@ -27,6 +27,7 @@ _BATCH_PIXELS = 512**2
 _PREPARING_REACH = 48  # pixels around it that decide whether one is padding or hot
 
 Piece = tuple[Plane, Box, Patch]
+_Step = tuple[Plane, Box, Patch | None]
 TileMaps = tuple[Plane, Box, dict[str, Map]]
 
 
@@ -40,7 +41,7 @@ class ImagePosterior:
         self.plan = plan = Plan.of(layout, engine.network, engine.tile, context)
         self.bounds, self.tiles = plan.bounds, plan.tiles
         # Small planes share a pass. All their windows have one shape, as each is one tile.
-        in_a_pass = _BATCH_PIXELS * (8 if engine.device.type == "cuda" else 1)
+        in_a_pass = _BATCH_PIXELS * (8 if engine.spares_cpu else 1)
         self._at_once = max(1, in_a_pass // self.bounds.area) if len(self.tiles) == 1 else 1
         self._windows = Windows(source, plan, look_ahead=2 * self._at_once)
         self._kept = Recent[Patch](KEPT_BYTES, lambda patch: patch.channels.nbytes)
@@ -73,13 +74,16 @@ class ImagePosterior:
         keep = self.layout.size <= KEPT_PIXELS if keep is None else keep
         joint = joint or (keep and self.bounds.area <= KEPT_PIXELS)
         steps = self.plan.steps(planes, self.tiles if box is None else self.plan.touching(box))
-        batches: Iterator[Any] = itertools.batched(self._read(steps, joint), self._at_once)
-        if planes is None and not isinstance(self.source, np.ndarray):
-            batches = ahead(batches)
-        for batch in batches:
-            windows = [self._windows.get(plane, tile) for plane, tile, kept in batch if not kept]
+        batches = itertools.batched(self._read(steps, joint), self._at_once)
+        if planes is None and self.engine.spares_cpu:  # it prepares while the device works
+            ready = ahead(map(self._with_windows, batches))
+        elif planes is None and not isinstance(self.source, np.ndarray):
+            ready = map(self._with_windows, ahead(batches))
+        else:
+            ready = map(self._with_windows, batches)
+        for batch, windows in ready:
             fresh = iter(self.engine.predict(self.plan, windows, joint) if windows else ())
-            del windows
+            windows.clear()
             for plane, tile, kept in batch:
                 patch = kept or next(fresh)
                 if keep and not kept:
@@ -88,9 +92,10 @@ class ImagePosterior:
         if planes is None:
             self._windows.release()
 
-    def _read(
-        self, steps: Iterable[tuple[Plane, Box]], joint: bool
-    ) -> Iterator[tuple[Plane, Box, Patch | None]]:
+    def _with_windows(self, batch: Sequence[_Step]) -> tuple[Sequence[_Step], list[Window]]:
+        return batch, [self._windows.get(plane, tile) for plane, tile, kept in batch if not kept]
+
+    def _read(self, steps: Iterable[tuple[Plane, Box]], joint: bool) -> Iterator[_Step]:
         """Each tile with its kept posterior, or else with its pixels read."""
         for plane, tile in steps:
             if (kept := self._cached(plane, tile, joint)) is None:
