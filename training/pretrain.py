@@ -20,7 +20,8 @@ from training.workers import Replay
 def _with_every_layer(start: Model | None) -> Model:
     """Layers that `start` lacks begin with no effect."""
     architecture = start.network.architecture if start else CalibratedArchitecture()
-    network = CalibratedPRL(architecture.model_copy(update={"context": True, "noise_floor": True}))
+    every = dict.fromkeys(("context", "noise_floor", "grain"), True)
+    network = CalibratedPRL(architecture.model_copy(update=every))
     if start:
         network.load_state_dict(start.network.state_dict(), strict=False)
     return Model(network, "default", start.provenance if start else [])

@@ -9,6 +9,7 @@ from napari_prl.model import losses, strips
 from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import box_sum
 from napari_prl.model.generator import Batch
+from napari_prl.model.grain import grain
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.posterior import SEGMENTS, Posterior, merge
@@ -58,6 +59,17 @@ def test_strips_give_what_one_piece_does(rng, monkeypatch, core):
             found.append((posterior.mean, posterior.variance().sqrt(), posterior.loadings))
     assert passes.count(0) == 1 < passes.count(1)
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+def test_the_grain_tells_a_mosaic_and_a_speckle_from_plain_noise(rng):
+    white = rng.normal(size=(128, 128))
+    sites = np.indices(white.shape).sum(0) % 2
+    mosaic = ndimage.convolve(white * sites, np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]))
+    planes = torch.tensor(np.array([white, mosaic, white**2])).float()[:, None]
+    plain, camera, speckle = grain(planes, torch.ones_like(planes))[1].mean((2, 3))
+    assert plain.abs().max() < 0.7
+    assert camera[0] > 1.5
+    assert speckle[1:].min() > 1.5
 
 
 def test_the_loss_is_least_at_the_true_width_and_correlation():

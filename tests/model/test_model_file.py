@@ -59,6 +59,15 @@ def test_a_version_2_file_still_gives_its_result():
     )
 
 
+def test_a_version_3_file_still_gives_its_result():
+    """As for version 1, with the noise floor and the grain."""
+    image = np.arange(1600.0).reshape(40, 40) ** 2 % 37
+    result = napari_prl.run(image, model=VERSION_1.with_stem("version_3"))
+    assert [float(m[18, 19]) for m in result.maps().values()] == pytest.approx(
+        [1.9412, 13.092, 0.0, 9.4762], rel=1e-3
+    )
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))
@@ -87,7 +96,7 @@ DAMAGE = {
     "is not a safetensors": lambda p: p.write_text("hello, this is text"),
     "pickled": lambda p: p.write_bytes(pickle.dumps(Trap())),
     "a folder": lambda p: (p.unlink(), p.mkdir()),
-    "version 3.*Upgrade": lambda p: rewrite_header(p, format_version=3),
+    "version 4.*Upgrade": lambda p: rewrite_header(p, format_version=4),
     "does not hold": lambda p: save_file({"w": torch.zeros(1)}, p),
     "a napari-prl model": lambda p: rewrite_header(
         p, architecture={"generator": "calibrated", "widths": [10**6], "blocks": [1]}

@@ -133,7 +133,7 @@ def test_batches_mix_planes_alone_with_planes_in_context(pictures):
 def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
     torch.manual_seed(0)
     network = CalibratedPRL(
-        CalibratedArchitecture(widths=(4,), blocks=(0,), context=True, noise_floor=True)
+        CalibratedArchitecture(widths=(4,), blocks=(0,), context=True, noise_floor=True, grain=True)
     )
     for layer in (
         network.context_stem,
@@ -142,6 +142,8 @@ def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
         network.gate,
         network.floor_stem,
         network.floor_cues,
+        network.grain_stem,
+        network.grain_cues,
     ):
         torch.nn.init.normal_(layer.weight, std=0.1)
     stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (32, 32)), (15, 32, 32))).float()

@@ -13,6 +13,7 @@ from napari_prl.model.fields import FIELDS
 from napari_prl.model.filters import block_mean, box_sum
 from napari_prl.model.floor import FLOORS, noise_floors
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
+from napari_prl.model.grain import STATISTICS, grain
 from napari_prl.model.neighbours import GROUPS, Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
 from napari_prl.model.strips import in_strips
@@ -27,8 +28,8 @@ _BACKGROUND = 33  # side of the window whose mean is taken off the input
 class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     """Channels and residual blocks at 1/2, 1/4, 1/8 and 1/16 of the resolution.
 
-    With `context` it also has the layers that use neighbouring planes, and with
-    `noise_floor` those that are told the noise floor.
+    With `context` it also has the layers that use neighbouring planes, with `noise_floor`
+    those that are told the noise floor, and with `grain` those told the statistics of the grain.
     """
 
     generator: Literal["calibrated"] = "calibrated"
@@ -36,6 +37,7 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     blocks: tuple[Annotated[int, Field(ge=0, le=8)], ...] = (2, 2, 1, 2)
     context: bool = False
     noise_floor: bool = False
+    grain: bool = False
 
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:
@@ -53,6 +55,7 @@ class _Seen(NamedTuple):
     unit: Tensor
     spread: Tensor  # the unit of the slopes
     floors: Tensor | None
+    grain: tuple[Tensor, Tensor] | None
     fused: fusion.Fused | None
 
 
@@ -109,6 +112,11 @@ class CalibratedPRL(Generator):
             self.floor_cues = conv(FLOORS + 1, _HIDDEN, 1)
             for layer in (self.floor_stem, self.floor_cues):
                 nn.init.zeros_(layer.weight)
+        if architecture.grain:
+            self.grain_stem = conv(1 + STATISTICS, width, 1)
+            self.grain_cues = conv(STATISTICS, _HIDDEN, 1)
+            for layer in (self.grain_stem, self.grain_cues):
+                nn.init.zeros_(layer.weight)
         if architecture.context:
             self.context_margin = self.margin + fusion.REACH
             self.fusion = fusion.Fusion()
@@ -149,9 +157,10 @@ class CalibratedPRL(Generator):
         detail = detail + (1 - known) * box_sum(detail, 3) / close
 
         floors = noise_floors(detail.detach(), known) if self.architecture.noise_floor else None
+        rough = grain(detail.detach(), known) if self.architecture.grain else None
         # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
         widening = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
-        seen = _Seen(values, detail, fine, unit, 0.3 * widening * unit, floors, fused)
+        seen = _Seen(values, detail, fine, unit, 0.3 * widening * unit, floors, rough, fused)
 
         grid, channels = values[..., ::2, ::2], self.architecture.widths[0]
         whole, wanted = Box.of(grid.shape), Box.of(image.shape, core)
@@ -175,9 +184,13 @@ class CalibratedPRL(Generator):
         stem = F.conv2d(blocks, F.pixel_unshuffle(self.stem.weight, 2), padding=1)
         if seen.fused is not None:
             stem += self.context_stem(seen.fused.leftovers[..., *pixels])
+        told = {}
         if seen.floors is not None:
-            stem = _plus_pointwise(stem, {self.floor_stem: seen.floors[..., *box.slices].sqrt()})
-        return stem
+            told[self.floor_stem] = seen.floors[..., *box.slices].sqrt()
+        if seen.grain is not None:  # D has no biases, so ratios reach it times an intensity
+            rms, statistics = (part[..., *box.slices] for part in seen.grain)
+            told[self.grain_stem] = torch.cat([rms, rms * statistics], 1)
+        return _plus_pointwise(stem, told) if told else stem
 
     def _head(self, seen: _Seen, features: Tensor, box: Box, joint: bool) -> list[Tensor]:
         """The mean, slopes and loadings, from D's last features in a box at half size."""
@@ -191,6 +204,8 @@ class CalibratedPRL(Generator):
             told[self.floor_cues] = self._floor_cues(
                 seen.floors[..., *box.slices], residual.detach()
             )
+        if seen.grain is not None:
+            told[self.grain_cues] = seen.grain[1][..., *box.slices]
         hidden = _plus_pointwise(self.hidden(features / size), told).relu_()
         gate = _unfold(_pointwise(self.gate, hidden))
         # The clamp lets the gate shut fully: on a bright bead even a trace does harm.

@@ -18,7 +18,7 @@ from napari_prl.model.generator import Generator
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.report import Report
 
-FORMAT_VERSION = 2  # adds `context` and `noise_floor` to the architecture
+FORMAT_VERSION = 3  # the architecture gained `context` and `noise_floor` in 2, and `grain` in 3
 _KEY = "napari_prl"
 
 
