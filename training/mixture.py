@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy import ndimage
 
 from napari_prl.simulate import patterns
 from napari_prl.simulate.detector import detect, missing
@@ -24,11 +25,11 @@ STILL_SHARES = {
     "beads": 0.03,
     "flat_field": 0.015,
     "texture": 0.085,
-    "sharp_texture": 0.11,
+    "sharp_texture": 0.095,
     "pinpoints": 0.035,
     "thin": 0.06,
     "grating": 0.055,
-    "few_photons": 0.02,
+    "few_photons": 0.035,
 }
 
 
@@ -162,6 +163,10 @@ class Mixture:
     def few_photons(self, rng: np.random.Generator) -> Pair:
         """A handful in the whole patch, whose total must be kept."""
         image = self._shelves.specimens.patch(rng).image + log_uniform(rng, 0.05, 5)
+        if chance(rng, 0.4):  # blurred, they look like tiny spots with no noise between them
+            truth, sd = image * (log_uniform(rng, 3e-3, 0.5) / image.mean()), rng.uniform(0.4, 0.65)
+            counts = rng.poisson(truth).astype(np.float32)
+            return ndimage.gaussian_filter(counts, sd), ndimage.gaussian_filter(truth, sd)
         truth = image * (log_uniform(rng, 3e-4, 0.05) / image.mean())
         return rng.poisson(truth).astype(np.float32), truth
 

@@ -68,7 +68,7 @@ def test_the_grain_tells_a_mosaic_and_a_speckle_from_plain_noise(rng):
     planes = torch.tensor(np.array([white, mosaic, white**2])).float()[:, None]
     plain, camera, speckle = grain(planes, torch.ones_like(planes))[1].mean((2, 3))
     assert plain.abs().max() < 0.7
-    assert camera[0] > 1.5
+    assert camera[0] > 5
     assert speckle[1:].min() > 1.5
 
 

@@ -64,7 +64,7 @@ def test_a_version_3_file_still_gives_its_result():
     image = np.arange(1600.0).reshape(40, 40) ** 2 % 37
     result = napari_prl.run(image, model=VERSION_1.with_stem("version_3"))
     assert [float(m[18, 19]) for m in result.maps().values()] == pytest.approx(
-        [1.9412, 13.092, 0.0, 9.4762], rel=1e-3
+        [1.8592, 10.754, 0.0, 8.7051], rel=1e-3
     )
 
 

@@ -12,12 +12,14 @@ from napari_prl.model.filters import block_mean, box_sum, doubled
 
 STATISTICS = 3
 _BLOCKS = 7  # of 8 x 8 pixels, along a side of the window
+_BY_CHANCE = 0.1  # other noise and textures are seldom more uneven than this
+_MOSAIC_GAIN = 100  # few patches have a mosaic, so at a gain of 10 its weights learn too slowly
 
 
 def grain(detail: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """The local RMS of (B, 1, H, W) `detail`'s grain, and its statistics, at half size.
 
-    These are its unevenness, skew and excess kurtosis, each scaled to be about 1 where it shows.
+    These are its unevenness beyond chance, its skew and its excess kurtosis.
     """
     inside = (box_sum(known, 5) > 20).float()
     phases = F.pixel_unshuffle((detail - box_sum(detail, 5) / 25) * inside, 2)
@@ -31,5 +33,7 @@ def grain(detail: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     powers, third, fourth, count = sums.split([4, 1, 1, 1], 1)
     second = powers.mean(1, keepdim=True)
     uneven = (powers - second).square().mean(1, keepdim=True).sqrt()
-    found = torch.cat([10 * uneven, 2 * third, fourth - 3 * second], 1) / count.clamp_min(4)
-    return rms, doubled(doubled(found.asinh()))
+    count = count.clamp_min(4)
+    shape = (torch.cat([2 * third, fourth - 3 * second], 1) / count).asinh()
+    mosaic = _MOSAIC_GAIN * (uneven / count - _BY_CHANCE).clamp(0, _BY_CHANCE)
+    return rms, doubled(doubled(torch.cat([mosaic, shape], 1)))

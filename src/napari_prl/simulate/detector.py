@@ -81,7 +81,7 @@ def detect(rng: np.random.Generator, truth: Pixels, *, shot: bool = True) -> tup
     # The truth is filtered with the noise. Otherwise it would show, noiseless, between photons.
     if chance(rng, 0.42):
         before = float(noise.std()) + 1e-9
-        noise, truth = (_smear, _resample, demosaic)[rng.choice(3, p=[0.52, 0.17, 0.31])](
+        noise, truth = (_smear, _resample, demosaic)[rng.choice(3, p=[0.46, 0.15, 0.39])](
             rng, noise, truth
         )
         sd, quiet, read = (level * float(noise.std()) / before for level in (sd, quiet, read))
