@@ -28,7 +28,8 @@ STILL_SHARES = {
     "sharp_texture": 0.095,
     "pinpoints": 0.035,
     "thin": 0.06,
-    "grating": 0.055,
+    "grating": 0.045,
+    "stripes": 0.045,
     "few_photons": 0.035,
 }
 
@@ -159,6 +160,16 @@ class Mixture:
     def grating(self, rng: np.random.Generator) -> Pair:
         image = self._shelves.gratings.patch(rng).image + 0.03
         return self._count(rng, image * log_uniform(rng, 2, 200 if chance(rng, 0.55) else 3e6))
+
+    def stripes(self, rng: np.random.Generator) -> Pair:
+        """A faint, fine grating along the pixels, which only its period sets apart from banding."""
+        period = rng.integers(3, 7) if chance(rng, 0.4) else log_uniform(rng, 2.3, 7)
+        wave = np.sin(2 * np.pi * np.arange(self.side) / period + rng.uniform(0, 7))
+        photons = log_uniform(rng, 2, 200)
+        contrast = min(0.9, log_uniform(rng, 0.4, 3) / photons**0.5)
+        shading = 1 + self._shelves.specimens.patch(rng).image * rng.random() ** 3
+        stripes = 1 + contrast * (wave if chance(rng, 0.5) else wave[:, None])
+        return self._count(rng, (photons * shading * stripes).astype(np.float32))
 
     def few_photons(self, rng: np.random.Generator) -> Pair:
         """A handful in the whole patch, whose total must be kept."""
