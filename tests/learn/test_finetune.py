@@ -47,7 +47,7 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_p
     result = napari_prl.run([rippled(one, rng) for one in unseen], model=reopened, context=None)
     assert 0.9 < np.mean((result.lower <= unseen) & (unseen <= result.upper)) < 0.985
     assert "the fine-tuned model" in result.methods()
-    movie = np.array([rippled(unseen[0], rng) for _ in range(15)])
+    movie = rng.poisson(unseen[0], (15, 128, 128))  # frames with their own ripples would disagree
     errors = [
         np.std(napari_prl.run(movie, reopened, context=context).mean[7] - unseen[0])
         for context in ("auto", None)

@@ -65,7 +65,9 @@ def test_from_two_layers_to_a_saved_model_that_denoises(
     assert "already" in widget.status.text()
     train_briefly(widget, widget.continue_button, qtbot, idle)
     second = napari_prl.load_model("rig 2")
-    assert len(second.provenance) == len(first.provenance) + 1
+    # So few steps may gain nothing. Either way, it went on from the first model.
+    assert len(second.provenance) == len(first.provenance) + second.report.improved
+    assert second.report.before.psnr == pytest.approx(first.report.after.psnr, abs=0.01)
     assert second.report.before.psnr == pytest.approx(first.report.psnr, abs=0.01)
 
 
