@@ -15,10 +15,11 @@ from benchmarks.troubles import hard_scenes
 from napari_prl import CheckWarning, Model, load_model, run
 
 _SIDE = 192
+_TEXTURES = ("texture", "speckle", "mesh")
 
 
 def _scores(model: Model, noisy: Pixels, truth: Pixels, where: Any = ...) -> dict[str, float]:
-    result = run(noisy, model)
+    result = run(noisy, model, axes="TYX"[-noisy.ndim :])
     before, after = (np.mean((plane - truth)[where] ** 2) for plane in (noisy, result.mean))
     inside = (result.lower <= truth) & (truth <= result.upper)
     return {
@@ -35,6 +36,15 @@ def _lines(rng: np.random.Generator) -> Iterator[tuple[Pixels, Pixels, Pixels]]:
         across = (columns * (1 - slant**2) ** 0.5 + rows * slant) % 24.3 - 12
         truth = 1 + photons * (line := np.exp(-2 * across**2))
         yield rng.poisson(truth).astype(float), truth, line > 0.5
+
+
+def _movies(rng: np.random.Generator) -> Iterator[tuple[str, Pixels, Pixels]]:
+    """Five frames of each texture: still, and new in every frame."""
+    for frames in zip(*(list(hard_scenes(rng)) for _ in range(5)), strict=True):
+        if (name := frames[0][0][0]) in _TEXTURES:
+            truths = np.array([truth[:128, :128] for _, _, truth in frames])
+            for kind, truth in (("still", truths[[0] * len(truths)]), ("changing", truths)):
+                yield f"{name}, a {kind} movie", rng.poisson(truth).astype(float), truth
 
 
 def _tiny_spots(model: Model, rng: np.random.Generator) -> None:
@@ -64,12 +74,13 @@ def scenes(model: str = "default", seed: int = 0) -> None:
         where: Any = ...
         if name == "burnt-in text":  # what lies around it
             where = ndimage.binary_dilation(text := noisy == noisy.max(), iterations=6) & ~text
-        elif name in ("texture", "speckle", "mesh"):
+        elif name in _TEXTURES:
             name += f", SD {settings[1]}"
         elif name == "flat field":
             name += f", {settings[0]:g}"
         rows.append({"scene": name, **_scores(loaded, noisy, truth, where)})
     rows += [{"scene": "on thin lines", **_scores(loaded, *line)} for line in _lines(rng)]
+    rows += [{"scene": name, **_scores(loaded, *pair)} for name, *pair in _movies(rng)]
     show("Hard scenes", pd.DataFrame(rows).groupby("scene").agg(["min", "mean"]), 1)
     _tiny_spots(loaded, rng)
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 from napari_prl.simulate import patterns
 from napari_prl.simulate.detector import detect, missing
 from napari_prl.simulate.draws import Pixels, chance, log_uniform
+from napari_prl.simulate.mosaic import demosaic
 from napari_prl.simulate.overlays import burn_in
 from training import corpus
 
@@ -145,6 +146,52 @@ class Mixture:
         """What a search finds most harmed: bright texture with a focus under a pixel."""
         peak = log_uniform(rng, 20, 1e4 if chance(rng, 0.5) else 3e6)
         return self._count(rng, peak * self._shelves.sharp.patch(rng).image)
+
+    def grains(self, rng: np.random.Generator) -> Pair:
+        return self._count(rng, log_uniform(rng, 3, 1e6) * patterns.grains(rng, self.side))
+
+    def bright_pattern(self, rng: np.random.Generator) -> Pair:
+        """So far above its noise that a trace of it, removed, does harm."""
+        return self._count(rng, log_uniform(rng, 1e3, 2e6) * self._any_pattern(rng))
+
+    def blurred_noise(self, rng: np.random.Generator) -> Pair:
+        """Texture's twin, over any scene."""
+        truth, sd = log_uniform(rng, 0.005, 1e5) * self._any_pattern(rng), rng.uniform(0.4, 0.65)
+        noise = ndimage.gaussian_filter(rng.poisson(truth) - truth, sd)
+        if chance(rng, 0.6):
+            truth = ndimage.gaussian_filter(truth, sd)
+        return truth + noise, truth
+
+    def dim_pattern(self, rng: np.random.Generator) -> Pair:
+        """Single photons, as uneven pulses, are the twin of tiny emitters."""
+        truth = log_uniform(rng, 0.02, 10) * self._any_pattern(rng)
+        return detect(rng, truth, uneven=0.7)
+
+    def pulses(self, rng: np.random.Generator) -> Pair:
+        """The same over a field that is nearly bare, from an EMCCD or a photomultiplier."""
+        contrast = log_uniform(rng, 0.03, 1)
+        truth = log_uniform(rng, 0.03, 8) * (1 - contrast + contrast * self._any_pattern(rng))
+        excess = 1 if chance(rng, 0.4) else rng.uniform(0.05, 1)
+        noise = excess * rng.standard_gamma(rng.poisson(truth) / excess) - truth
+        if chance(rng, 0.4):
+            trail = rng.uniform(0, 0.45)
+            noise = ndimage.correlate1d(noise, [trail, 1 - trail, 0], rng.integers(2))
+        return truth + noise + rng.normal(0, log_uniform(rng, 0.01, 1), truth.shape), truth
+
+    def colour_camera(self, rng: np.random.Generator) -> Pair:
+        """Its noise is the smoothest of all."""
+        image = self._shelves.micrographs.patch(rng).image + log_uniform(rng, 0.01, 1)
+        truth = log_uniform(rng, 1, 100) * image
+        noise, truth = demosaic(rng, (rng.poisson(truth) - truth).astype(np.float32), truth)
+        return truth + noise, truth
+
+    def _any_pattern(self, rng: np.random.Generator) -> Pixels:
+        """With a mean of 1."""
+        shelves = self._shelves
+        some = shelves.specimens, shelves.textures, shelves.gratings, shelves.thin
+        image: Pixels = some[rng.choice(4, p=[0.3, 0.35, 0.23, 0.12])].patch(rng).image
+        image = image + log_uniform(rng, 0.003, 3)
+        return image / image.mean()
 
     def pinpoints(self, rng: np.random.Generator) -> Pair:
         """Further above the noise than a hot pixel, or a single photon's pulse, is."""

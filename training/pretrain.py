@@ -11,6 +11,7 @@ from napari_prl.inference.device import choose_device
 from napari_prl.learn.loop import Batches, Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
+from napari_prl.model.guarded import without_guard
 from training.revive import revive
 from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
@@ -18,12 +19,12 @@ from training.workers import Replay
 
 
 def _with_every_layer(start: Model | None) -> Model:
-    """Layers that `start` lacks begin with no effect."""
+    """Layers that `start` lacks begin with no effect. A guard is left off: it is fitted afresh."""
     architecture = start.network.architecture if start else CalibratedArchitecture()
     every = dict.fromkeys(("context", "noise_floor", "grain"), True)
-    network = CalibratedPRL(architecture.model_copy(update=every))
+    network = CalibratedPRL(architecture.model_copy(update=every | {"guard": False}))
     if start:
-        network.load_state_dict(start.network.state_dict(), strict=False)
+        network.load_state_dict(without_guard(start.network).state_dict(), strict=False)
     return Model(network, "default", start.provenance if start else [])
 
 
@@ -76,7 +77,7 @@ def pretrain(
     if reuse:
         batches = Replay(batches, batch, kept=100 * batch, workers=batch, device=place)
     held = held_out(validation, min(2 * batch, 24), place)
-    if start and alone < 1:
+    if start and alone < 1 and not checkpoint_beside(output).exists():
         print(f"{revive(model.network.to(place), held[:8])} dead units start afresh")
     trainer = Trainer(
         model.network,

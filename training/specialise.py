@@ -8,6 +8,7 @@ import typer
 
 from napari_prl.inference.device import choose_device
 from napari_prl.learn.loop import Recipe, Trainer
+from napari_prl.model.guarded import without_guard
 from napari_prl.model.library import load_model
 from training.levels import Level, Photographs
 from training.stage import checkpoint_beside, held_out, run_stage, validate
@@ -24,6 +25,7 @@ def specialise(
 ) -> None:
     """The paper trains a network for each level; this is the like-for-like of ours."""
     noise, place, model = Level.parse(level), choose_device(device), load_model(start)
+    model.network = without_guard(model.network)
     validation = held_out(Photographs(data, "validation", noise, 112, 16), 3, place)
     trainer = Trainer(
         model.network,

@@ -1,6 +1,7 @@
 """Batches in which some patches come with neighbouring planes, and the rest alone."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 
 from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import WINDOW_REACH, Neighbours
-from napari_prl.simulate.draws import chance
+from napari_prl.simulate import patterns
+from napari_prl.simulate.draws import chance, log_uniform
 from training import corpus
-from training.mixture import STILL_SHARES, Mixture, Shelves, has_contrast
+from training.mixture import STILL_SHARES, Mixture, Pair, Shelves, has_contrast
 from training.movies import PLANES, MovingShelf, with_flaws
 
-_MOVING_SHARES = {
+MOVING_SHARES = {
     "photograph": 0.04,
     "micrograph": 0.38,
     "specimen": 0.24,
@@ -41,11 +43,32 @@ def _reaches(rng: np.random.Generator) -> list[int]:
     ]
 
 
+class _Movies(Mixture):
+    """With a kind that only a stack can be."""
+
+    def restless_grains(self, rng: np.random.Generator) -> Pair:
+        """Still, creeping, or new in every plane as laser speckle is."""
+        image = patterns.grains(rng, self.side) if chance(rng, 0.6) else self._any_pattern(rng)
+        places = rng.normal(0, rng.choice([0, 1, 100, 100]), (PLANES, 2)).cumsum(0).round()
+        movie = [
+            np.roll(image[: self.side], place.astype(int).tolist(), (0, 1)) for place in places
+        ]
+        return self._count(rng, log_uniform(rng, 3, 1e6) * np.concatenate(movie))
+
+
 class StackMixture:
     """Draws batches of `batch` patches, of which the share `alone` has no neighbours."""
 
     def __init__(
-        self, data: Path, split: corpus.Split, side: int, batch: int, specimens: int, alone: float
+        self,
+        data: Path,
+        split: corpus.Split,
+        side: int,
+        batch: int,
+        specimens: int,
+        alone: float,
+        shares: Mapping[str, float] = STILL_SHARES,
+        moving_shares: Mapping[str, float] = MOVING_SHARES,
     ) -> None:
         self._side, self._alone = side, round(alone * batch)
         self._with_context = batch - self._alone
@@ -62,7 +85,7 @@ class StackMixture:
             gratings=MovingShelf(still.gratings),
             sharp=MovingShelf(still.sharp),
         )
-        self._stills, self._stacks = Mixture(still, STILL_SHARES), Mixture(moving, _MOVING_SHARES)
+        self._stills, self._stacks = Mixture(still, shares), _Movies(moving, moving_shares)
 
     def __call__(self, rng: np.random.Generator) -> Batch:
         patches: list[Patch] = [

@@ -56,6 +56,15 @@ def test_an_unknown_detector_is_learned_from_noisy_references(truths, rng, tmp_p
     assert napari_prl.Model(napari_prl.load_model().network, "").digest == digest
 
 
+@pytest.mark.parametrize(("bias", "kept"), [(0, True), (-99, False)])
+def test_the_guard_is_kept_unless_it_costs_on_the_pairs(noisy, truth, monkeypatch, bias, kept):
+    monkeypatch.setattr(finetuning.FineTuning, "_judged", lambda _, candidate, *__: candidate)
+    start = napari_prl.load_model()
+    start.network.guard.verdict[-1].bias.data[0] += bias  # at -99, it hands everything back
+    tuned = napari_prl.finetune(noisy, truth, steps=1, model=start)
+    assert tuned.network.architecture.guard == kept
+
+
 def test_harmful_steps_are_not_kept(noisy, truth, monkeypatch):
     monkeypatch.setattr(finetuning, "_RATE", 0.1)
     model = napari_prl.finetune(noisy, truth, steps=4)

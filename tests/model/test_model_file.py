@@ -68,6 +68,15 @@ def test_a_version_3_file_still_gives_its_result():
     )
 
 
+def test_a_version_4_file_still_gives_its_result():
+    """As for version 1, with a guard that half trusts it."""
+    image = np.arange(1600.0).reshape(40, 40) ** 2 % 37
+    result = napari_prl.run(image, model=VERSION_1.with_stem("version_4"))
+    assert [float(m[18, 19]) for m in result.maps().values()] == pytest.approx(
+        [1.043, 56.132, 0.0, 16.455], rel=1e-3
+    )
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))
@@ -96,7 +105,7 @@ DAMAGE = {
     "is not a safetensors": lambda p: p.write_text("hello, this is text"),
     "pickled": lambda p: p.write_bytes(pickle.dumps(Trap())),
     "a folder": lambda p: (p.unlink(), p.mkdir()),
-    "version 4.*Upgrade": lambda p: rewrite_header(p, format_version=4),
+    "version 5.*Upgrade": lambda p: rewrite_header(p, format_version=5),
     "does not hold": lambda p: save_file({"w": torch.zeros(1)}, p),
     "a napari-prl model": lambda p: rewrite_header(
         p, architecture={"generator": "calibrated", "widths": [10**6], "blocks": [1]}

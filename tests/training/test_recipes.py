@@ -1,11 +1,13 @@
 import itertools
 import shutil
+from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
 import torch
+from safetensors.torch import load_file
 
 import napari_prl
 from benchmarks.tables import tables
@@ -15,8 +17,10 @@ from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.simulate.detector import detect
 from napari_prl.simulate.overlays import burn_in
+from napari_prl.simulate.patterns import grating
 from napari_prl.simulate.specimens import specimen
 from training import corpus
+from training.guard import fit_guard
 from training.levels import Level, Photographs
 from training.mixture import has_contrast
 from training.paper import train_paper
@@ -100,6 +104,21 @@ def test_pretraining_from_scratch_then_a_level_then_the_tables(pictures, tmp_pat
     tables(pictures, str(second), ["poisson-2"], ["set12"], tmp_path)
     assert "PSNR" in capsys.readouterr().out
     assert iio.imread(tmp_path / "poisson-2.png").std() > 10
+
+
+def test_a_guard_is_fitted_behind_weights_that_stay_as_they_are(pictures, tmp_path):
+    start = Path(__file__).parents[1] / "model" / "version_3.safetensors"
+    path = tmp_path / "guarded.safetensors"
+    fit_guard(pictures, path, str(start), 20, 20, steps=200, specimens=3)
+    before, after = (napari_prl.load_model(one) for one in (start, path))
+    assert after.network.stem.weight.equal(before.network.stem.weight)
+    (cases,) = map(load_file, tmp_path.glob("*/*/gauge_cases-train/*"))
+    lowest, *_, highest = after.network.guard.gauge(cases["plane"].float()).T
+    assert ((lowest < cases["noise"]) & (cases["noise"] < highest)).float().mean() > 0.7
+
+
+def test_gratings_hold_no_negative_light():
+    assert min(grating(np.random.default_rng(seed), 48).min() for seed in range(150)) >= 0
 
 
 def test_the_paper_recipe_ends_with_intervals_that_cover(pictures, tmp_path):

@@ -25,6 +25,7 @@ from napari_prl.learn.split import Split, prepare, some_of
 from napari_prl.model import losses
 from napari_prl.model.file import Model
 from napari_prl.model.generator import Batch, Generator
+from napari_prl.model.guarded import GuardedPRL, with_guard, without_guard
 from napari_prl.model.report import PairFit, Report, Scores
 
 _PATCH, _BATCH, _RATE = 64, 8, 5e-4
@@ -68,8 +69,8 @@ class FineTuning:
         split = yield from prepare(self.pairs, _usable(self.context, self.start), self.seed)
         scoring = time.perf_counter()
         before = _score(split.testing, self.start)
-        # Scoring and calibrating at the end take about six times as long as that did.
-        overhead = time.perf_counter() - began + 6 * (time.perf_counter() - scoring)
+        # Scoring and calibrating at the end take about eight times as long as that did.
+        overhead = time.perf_counter() - began + 8 * (time.perf_counter() - scoring)
         rng = np.random.default_rng(self.seed)
         validation = _Validation(draw_batch(split.choosing, 24, 96, rng).to(self.start.device))
         trainer = self._trainer(split, validation, overhead)
@@ -81,8 +82,9 @@ class FineTuning:
                 break
         if trainer.history[-1]["step"] < trainer.step:
             trainer.score()
-        _choose_weights(trainer, self.start.network, validation)
-        candidate = self._calibrated(trainer.network, split, validation.batch)
+        _choose_weights(trainer, without_guard(self.start.network), validation)
+        network = self._guarded_if_free(trainer.network.eval(), split)
+        candidate = self._calibrated(network, split, validation.batch)
         yield self._judged(candidate, split, before, trainer)
         if trainer.checkpoint is not None:
             trainer.checkpoint.unlink(missing_ok=True)
@@ -103,8 +105,19 @@ class FineTuning:
             name = f".{self.beside.stem}.{job.hexdigest()[:12]}.checkpoint"
             checkpoint = self.beside.with_name(name)
         batches = partial(draw_batch, split.training, _BATCH, _PATCH)
-        network = copy.deepcopy(model.network)
+        network = without_guard(model.network)
         return loop.Trainer(network, batches, validation, recipe, self.start.device, checkpoint)
+
+    def _guarded_if_free(self, network: Generator, split: Split) -> Generator:
+        """With the starting model's guard, unless that hands back noise that has been learned."""
+        if not isinstance(start := self.start.model.network, GuardedPRL):
+            return network
+        guarded = with_guard(network.cpu(), like=start)
+        bare_db, guarded_db = (
+            _score(split.choosing, Engine(Model(one, self.name), str(self.start.device))).psnr
+            for one in (network, guarded)
+        )
+        return guarded if guarded_db > bare_db - _SAME_DB else network
 
     def _calibrated(self, network: Generator, split: Split, batch: Batch) -> Model:
         """A few held-out planes may be easy by chance, and the training planes flatter. So the

@@ -30,6 +30,7 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
 
     With `context` it also has the layers that use neighbouring planes, with `noise_floor`
     those that are told the noise floor, and with `grain` those told the statistics of the grain.
+    With `guard`, which needs the grain, it is a `GuardedPRL`.
     """
 
     generator: Literal["calibrated"] = "calibrated"
@@ -38,17 +39,22 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     context: bool = False
     noise_floor: bool = False
     grain: bool = False
+    guard: bool = False
 
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:
         if not 1 <= len(self.widths) == len(self.blocks) <= 4:
             raise ValueError("widths and blocks must have the same length, from 1 to 4")
+        if self.guard and not self.grain:
+            raise ValueError("a guard needs the grain")
         return self
 
 
-class _Seen(NamedTuple):
+class Seen(NamedTuple):
     """What is taken from the pixels before D runs. Planes are (B, 1, H, W)."""
 
+    plane: Tensor  # 0 where it is not known
+    known: Tensor
     values: Tensor  # the plane, or its average with what agrees with it
     detail: Tensor  # that minus its local mean, in `unit`
     fine: Tensor  # the same for a mean of 3 x 3
@@ -57,6 +63,13 @@ class _Seen(NamedTuple):
     floors: Tensor | None
     grain: tuple[Tensor, Tensor] | None
     fused: fusion.Fused | None
+
+
+def _silent(inputs: int, outputs: int, size: int = 1, stride: int = 1) -> nn.Conv2d:
+    """A convolution that has no effect until it is trained."""
+    layer = conv(inputs, outputs, size, stride)
+    nn.init.zeros_(layer.weight)
+    return layer
 
 
 def _pointwise(layer: nn.Conv2d, hidden: Tensor) -> Tensor:
@@ -98,32 +111,26 @@ class CalibratedPRL(Generator):
         self.body = UNet(architecture.widths, architecture.blocks)
         self.residual = conv(width, 4)
         self.hidden = nn.Conv2d(width, _HIDDEN, 3, padding=1)
-        self.cues = conv(12, _HIDDEN, 1)
+        self.cues = _silent(12, _HIDDEN)
         self.gate = nn.Conv2d(_HIDDEN, 4, 1)
         self.slopes = nn.Conv2d(_HIDDEN, 4 * SEGMENTS, 1)
         self.loadings = nn.Conv2d(_HIDDEN, 4 * FIELDS, 1)
         for layer in (self.residual, self.slopes, self.loadings):
             layer.weight.data *= 0.1
-        for parameter in (*self.cues.parameters(), *self.gate.parameters()):
+        for parameter in self.gate.parameters():
             nn.init.zeros_(parameter)
         self.loadings.get_parameter("bias").data.fill_(0.5)
         if architecture.noise_floor:
-            self.floor_stem = conv(FLOORS, width, 1)
-            self.floor_cues = conv(FLOORS + 1, _HIDDEN, 1)
-            for layer in (self.floor_stem, self.floor_cues):
-                nn.init.zeros_(layer.weight)
+            self.floor_stem = _silent(FLOORS, width)
+            self.floor_cues = _silent(FLOORS + 1, _HIDDEN)
         if architecture.grain:
-            self.grain_stem = conv(1 + STATISTICS, width, 1)
-            self.grain_cues = conv(STATISTICS, _HIDDEN, 1)
-            for layer in (self.grain_stem, self.grain_cues):
-                nn.init.zeros_(layer.weight)
+            self.grain_stem = _silent(1 + STATISTICS, width)
+            self.grain_cues = _silent(STATISTICS, _HIDDEN)
         if architecture.context:
             self.context_margin = self.margin + fusion.REACH
             self.fusion = fusion.Fusion()
-            self.context_stem = conv(1 + len(GROUPS), width, 4, stride=2)
-            self.context_cues = conv(fusion.FEATURES + 8, _HIDDEN, 1)
-            for layer in (self.context_stem, self.context_cues):
-                nn.init.zeros_(layer.weight)
+            self.context_stem = _silent(1 + len(GROUPS), width, 4, stride=2)
+            self.context_cues = _silent(fusion.FEATURES + 8, _HIDDEN)
 
     def forward(
         self,
@@ -132,16 +139,14 @@ class CalibratedPRL(Generator):
         core: Crop = WHOLE,
         neighbours: Neighbours | None = None,
     ) -> Posterior:
-        return self._denoise(image, joint, core, neighbours)[0]
+        return self._denoise(self._see(image, neighbours), Box.of(image.shape, core), joint)
 
-    def _denoise(
-        self, image: Tensor, joint: bool, core: Crop, neighbours: Neighbours | None
-    ) -> tuple[Posterior, Tensor]:
-        """The posterior, and the image that it was denoised from: the plane, or its average."""
+    def _see(self, image: Tensor, neighbours: Neighbours | None) -> Seen:
         height, width = image.shape[-2:]
         padding = (0, -width % self.multiple, 0, -height % self.multiple)
         padded = F.pad(image, padding, value=torch.nan)[:, None]
-        values, known = padded.nan_to_num(), 1 - padded.isnan().float()
+        plane = values = padded.nan_to_num()
+        known = 1 - padded.isnan().float()
         wide, close = (box_sum(known, side).clamp_min_(1) for side in (_BACKGROUND, 3))
         detail = (values - box_sum(values, _BACKGROUND) / wide) * known
         # `unit` cancels out of the result; it only keeps the numbers in a safe range.
@@ -156,14 +161,18 @@ class CalibratedPRL(Generator):
         detail = detail / unit
         detail = detail + (1 - known) * box_sum(detail, 3) / close
 
-        floors = noise_floors(detail.detach(), known) if self.architecture.noise_floor else None
-        rough = grain(detail.detach(), known) if self.architecture.grain else None
+        inside = (box_sum(known, 5) > 20).float()  # pixels with few gaps around them
+        floors = noise_floors(detail.detach(), inside) if self.architecture.noise_floor else None
+        rough = grain(detail.detach(), inside) if self.architecture.grain else None
         # A tiny plane shows too little noise to judge it by. Fitted on validation specimens.
         widening = max(1, 10 / math.sqrt(min(height, 32) * min(width, 32)))
-        seen = _Seen(values, detail, fine, unit, 0.3 * widening * unit, floors, rough, fused)
+        spread = 0.3 * widening * unit
+        return Seen(plane, known, values, detail, fine, unit, spread, floors, rough, fused)
 
-        grid, channels = values[..., ::2, ::2], self.architecture.widths[0]
-        whole, wanted = Box.of(grid.shape), Box.of(image.shape, core)
+    def _denoise(self, seen: Seen, wanted: Box, joint: bool) -> Posterior:
+        """D's own posterior inside a box."""
+        grid, channels = seen.values[..., ::2, ::2], self.architecture.widths[0]
+        whole = Box.of(grid.shape)
         near = wanted.halved().grown(_HEAD_REACH) & whole
         (stem,) = in_strips(lambda box: [self._stem(seen, box)], grid, whole, 1, channels)
         features = self.body(stem, near)
@@ -174,9 +183,9 @@ class CalibratedPRL(Generator):
         parts = in_strips(head, grid, wanted.halved(), _HEAD_REACH, 2 * _HIDDEN)
         crop = wanted.inside(wanted.halved().scaled(2)).slices
         mean, slopes, loadings = (part[..., *crop] for part in parts)
-        return Posterior(mean[:, 0], slopes, loadings), values[:, 0, *wanted.slices]
+        return Posterior(mean[:, 0], slopes, loadings)
 
-    def _stem(self, seen: _Seen, box: Box) -> Tensor:
+    def _stem(self, seen: Seen, box: Box) -> Tensor:
         """D's first features, for a box at half size."""
         pixels = box.scaled(2).slices
         # As the same filters on 2 x 2 blocks, which gives channels-last with no copy.
@@ -192,7 +201,7 @@ class CalibratedPRL(Generator):
             told[self.grain_stem] = torch.cat([rms, rms * statistics], 1)
         return _plus_pointwise(stem, told) if told else stem
 
-    def _head(self, seen: _Seen, features: Tensor, box: Box, joint: bool) -> list[Tensor]:
+    def _head(self, seen: Seen, features: Tensor, box: Box, joint: bool) -> list[Tensor]:
         """The mean, slopes and loadings, from D's last features in a box at half size."""
         pixels = box.scaled(2).slices
         residual = _unfold(self.residual(features))
@@ -253,7 +262,8 @@ class CalibratedPRL(Generator):
 
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
         windows = losses.draw_windows(batch.noisy, rng)
-        posterior, average = self._denoise(batch.noisy, True, WHOLE, batch.neighbours)
+        seen, whole = self._see(batch.noisy, batch.neighbours), Box.of(batch.noisy.shape)
+        posterior, average = self._denoise(seen, whole, True), seen.values[:, 0, *whole.slices]
         # The loss holds the mean's total to the input's. With context, the average's is better.
         level = (average.detach() - batch.noisy).nanmean((1, 2), keepdim=True).nan_to_num()
         loss = losses.posterior_loss(posterior, batch._replace(noisy=batch.noisy + level), windows)

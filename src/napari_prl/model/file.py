@@ -15,10 +15,12 @@ from safetensors.torch import save
 from napari_prl.files import atomic
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.generator import Generator
+from napari_prl.model.guarded import GuardedPRL
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.report import Report
 
-FORMAT_VERSION = 3  # the architecture gained `context` and `noise_floor` in 2, and `grain` in 3
+# The architecture gained `context` and `noise_floor` in 2, `grain` in 3, and `guard` in 4.
+FORMAT_VERSION = 4
 _KEY = "napari_prl"
 
 
@@ -98,6 +100,12 @@ def _require_finite(weights: dict[str, torch.Tensor], subject: str) -> None:
             )
 
 
+def _built(architecture: CalibratedArchitecture | PaperArchitecture) -> Generator:
+    if isinstance(architecture, PaperArchitecture):
+        return PaperPRL(architecture)
+    return GuardedPRL(architecture) if architecture.guard else CalibratedPRL(architecture)
+
+
 def read_model(path: Path) -> Model:
     """Open a model file. Nothing in it is executed or unpickled."""
     expected = "Expected a .safetensors file saved by napari-prl"
@@ -114,11 +122,7 @@ def read_model(path: Path) -> Model:
             header = _Header.model_validate(fields)
             weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         with torch.random.fork_rng(devices=[]):  # initialisation must not use up the user's seed
-            network: Generator = (
-                PaperPRL(header.architecture)
-                if isinstance(header.architecture, PaperArchitecture)
-                else CalibratedPRL(header.architecture)
-            )
+            network = _built(header.architecture)
         network.load_state_dict(weights)
     except SafetensorError as error:
         raise ValueError(

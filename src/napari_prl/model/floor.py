@@ -19,15 +19,15 @@ def _bend(values: Tensor) -> Tensor:
     return F.pad(values, (1, 1, 1, 1)).diff(2, -1).diff(2, -2)
 
 
-def noise_floors(detail: Tensor, known: Tensor) -> Tensor:
+def noise_floors(detail: Tensor, inside: Tensor) -> Tensor:
     """The variance of white noise that is as rough as (B, 1, H, W) `detail`: (B, FLOORS, H/2, W/2).
 
-    It is 0 where too few pixels are known.
+    Only pixels where `inside` is 1 count; with none, it is 0.
     """
-    inside = (box_sum(known, 5) > 20).float()
     halves = [block_mean(inside)]
     for power in _WHITE_POWERS:
         detail = _bend(detail)
         halves.append(block_mean(detail.square().mul_(inside)) / power)
-    sums = [box_sum(torch.cat(halves, 1), side) for side in _SIDES]
+    together = torch.cat(halves, 1)
+    sums = [box_sum(together, side) for side in _SIDES]
     return torch.cat([some[:, 1:] / some[:, :1].clamp_min(1) for some in sums], 1)

@@ -16,12 +16,12 @@ _BY_CHANCE = 0.1  # other noise and textures are seldom more uneven than this
 _MOSAIC_GAIN = 100  # few patches have a mosaic, so at a gain of 10 its weights learn too slowly
 
 
-def grain(detail: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+def grain(detail: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
     """The local RMS of (B, 1, H, W) `detail`'s grain, and its statistics, at half size.
 
-    These are its unevenness beyond chance, its skew and its excess kurtosis.
+    These are its unevenness beyond chance, its skew and its excess kurtosis. Only pixels where
+    `inside` is 1 count.
     """
-    inside = (box_sum(known, 5) > 20).float()
     phases = F.pixel_unshuffle((detail - box_sum(detail, 5) / 25) * inside, 2)
     weight = block_mean(inside)
     power = box_sum(phases.square().mean(1, keepdim=True), 7) / box_sum(weight, 7).clamp_min(1)

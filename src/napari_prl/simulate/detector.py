@@ -57,14 +57,17 @@ def _defects(rng: np.random.Generator, shape: tuple[int, ...], sd: float) -> Pix
     return pattern
 
 
-def detect(rng: np.random.Generator, truth: Pixels, *, shot: bool = True) -> tuple[Pixels, Pixels]:
+def detect(
+    rng: np.random.Generator, truth: Pixels, *, shot: bool = True, uneven: float = 0.35
+) -> tuple[Pixels, Pixels]:
     """Observe `truth` through a random detector; without `shot`, its noise has an SD of 1.
 
+    `uneven` is the chance that it has gain noise.
     Returns the observation and the truth, which the detector's blur and saturation act on too.
     """
     if shot:
         counts = rng.poisson(truth).astype(np.float32)
-        if chance(rng, 0.35):  # a PMT's or an EMCCD's pulses vary in height
+        if chance(rng, uneven):  # a PMT's or an EMCCD's pulses vary in height
             excess = log_uniform(rng, 0.05, 1)
             counts = (rng.standard_gamma(counts / excess) * excess).astype(np.float32)
         noise, read = counts - truth, log_uniform(rng, 0.05, 3) if chance(rng, 0.6) else 0.0

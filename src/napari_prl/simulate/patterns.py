@@ -80,6 +80,20 @@ def texture(rng: np.random.Generator, side: int) -> Pixels:
     return image + image.mean() * log_uniform(rng, 0.01, 3)
 
 
+def grains(rng: np.random.Generator, side: int) -> Pixels:
+    """Emitters or speckle so far under a pixel in size that neighbours hardly agree."""
+    if chance(rng, 0.55):
+        light = rng.poisson(log_uniform(rng, 0.002, 3), (2 * side, 2 * side))
+        image = _seen(rng, light, side, 0.25, 0.7)
+    else:
+        factor = int(rng.choice([1, 2]))
+        one, other = _waves(rng, factor * side, factor * log_uniform(rng, 0.45, 1.3))
+        image = (one**2 + other**2).reshape(side, factor, side, factor).mean((1, 3))
+    if chance(rng, 0.25):
+        image = image * np.exp(rng.random() * undulation(rng, side, log_uniform(rng, 8, 40)))
+    return image / image.mean() + log_uniform(rng, 0.003, 5)
+
+
 def thin(rng: np.random.Generator, side: int) -> Pixels:
     """Lines or spots whose SD is from a third of a pixel to one pixel."""
     fine = _OVERSAMPLING * side
@@ -122,7 +136,7 @@ def grating(rng: np.random.Generator, side: int) -> Pixels:
     if period > 5 and chance(rng, 0.3):
         stripes = special.expit(log_uniform(rng, 2, 12) * (stripes - 1) / contrast)
     if chance(rng, 0.3):
-        stripes = blur(stripes.astype(np.float32), log_uniform(rng, 0.3, 1.2)).astype(float)
+        stripes = blur(stripes.astype(np.float32), log_uniform(rng, 0.3, 1.2)).astype(float).clip(0)
     if chance(rng, 0.35):
         return (stripes * cells(rng, side)).astype(np.float32)
     shading = np.exp(0.4 * rng.random() ** 2 * undulation(rng, side, 15))
