@@ -16,6 +16,8 @@ from training.stage import checkpoint_beside, held_out, run_stage, validate
 from training.warm_start import Regression, pass_through
 from training.workers import Replay
 
+_PATCH = 40
+
 
 def train_paper(
     data: Annotated[Path, typer.Argument(help="Holds train400/.")],
@@ -37,9 +39,11 @@ def train_paper(
     torch.manual_seed(seed)
     noise, place = Level.parse(level), choose_device(device)
     shift = 0.5 * (noise.kind == "poisson")
-    network = PaperPRL(PaperArchitecture(scale=noise.top, shift=shift, samples=samples))
+    network = PaperPRL(
+        PaperArchitecture(scale=noise.top, shift=shift, samples=samples, patch=_PATCH)
+    )
     fitting, checking = held_out(Photographs(data, "validation", noise, 64, 48), 2, place)
-    batches: Batches = Photographs(data, "train", noise, 40, batch)
+    batches: Batches = Photographs(data, "train", noise, _PATCH, batch)
     if workers:
         batches = Replay(batches, batch, kept=100 * batch, workers=workers, device=place)
     records = []

@@ -135,6 +135,15 @@ def test_the_paper_moments_are_those_of_its_samples(paper):
     torch.testing.assert_close(posterior.variance(), samples.var(0), atol=1e-4, rtol=1e-3)
 
 
+@torch.no_grad()
+def test_the_paper_prior_does_not_drift_with_the_size_of_the_image(paper):
+    patch = torch.rand(1, 1, 40, 40)
+    small, large = paper._prior(patch)[0], patch.tile(1, 1, 4, 3)
+    assert (paper._prior(large)[0] - small).abs().max() > 1e-3
+    paper.architecture = paper.architecture.model_copy(update={"patch": 40})
+    torch.testing.assert_close(paper._prior(large)[0], small, atol=1e-4, rtol=1e-3)
+
+
 def test_a_calibrated_paper_model_covers_and_works_everywhere(paper, rng, tmp_path):
     paper.R[-1].weight.data *= 0.01  # nearly the identity, which is easy to calibrate
     clean = torch.full((4, 48, 48), 4.0)

@@ -20,12 +20,17 @@ _PIXELS_AT_ONCE = 16_384  # of R's hidden layers, so that they stay in the cache
 
 
 class PaperArchitecture(BaseModel, frozen=True, extra="forbid"):
-    """The network sees image / scale - shift: 255 and 0 (Gaussian), or the peak and 0.5."""
+    """The network sees image / scale - shift: 255 and 0 (Gaussian), or the peak and 0.5.
+
+    With `patch`, S is averaged over squares of that side, as it was trained on. On those its deep
+    layers see little but padding, so on a whole image it gives latents that R has never met.
+    """
 
     generator: Literal["paper"] = "paper"
     scale: float = Field(gt=0, allow_inf_nan=False)
     shift: float = Field(allow_inf_nan=False)
     samples: int = Field(1000, ge=2, le=10_000)
+    patch: int | None = Field(None, ge=8)
 
 
 def _encoder(channels: int) -> nn.Sequential:
@@ -85,6 +90,11 @@ class PaperPRL(Generator):
         x = image[:, None] / self.architecture.scale - self.architecture.shift
         return torch.where(x.isnan(), box_mean(x.nan_to_num(), (~x.isnan()).float(), 5), x)
 
+    def _prior(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        height, width = (min(side, self.architecture.patch or side) for side in x.shape[2:])
+        squares = x.unfold(2, height, height).unfold(3, width, width).reshape(-1, 1, height, width)
+        return _gaussian(self.S(squares).unflatten(0, (len(x), -1)).mean(1))
+
     def _merge(self, d: Tensor, z: Tensor) -> Tensor:
         """R for pixels (B, P) and latents (B, LATENT)."""
         tiled = z[:, None].expand(-1, d.shape[1], -1)
@@ -92,7 +102,7 @@ class PaperPRL(Generator):
 
     def _residuals(self, x: Tensor, count: int) -> Iterator[Tensor]:
         """`count` draws of R(D(x), z), each (B, H, W), the same ones on every call."""
-        d, (centre, log_sd) = self.D(x).flatten(1), _gaussian(self.S(x))
+        d, (centre, log_sd) = self.D(x).flatten(1), self._prior(x)
         pieces = d.split(max(1, _PIXELS_AT_ONCE // len(d)), 1)
         for normal in torch.randn(count, LATENT, generator=torch.Generator().manual_seed(0)):
             z = centre + log_sd.exp() * normal.to(x.device)
@@ -132,7 +142,7 @@ class PaperPRL(Generator):
     def loss(self, batch: Batch, rng: torch.Generator) -> Tensor:
         """Half the summed squared error of one sample with z from Q, plus 0.1 KL(Q, S)."""
         x, y = self._scaled(batch.noisy), self._scaled(batch.clean)
-        prior, log_prior_sd = _gaussian(self.S(x))
+        prior, log_prior_sd = self._prior(x)
         centre, log_sd = _gaussian(self.Q(torch.cat([x, y], 1)))
         z = centre + log_sd.exp() * torch.randn(centre.shape, generator=rng).to(x.device)
         error = (y - x).flatten(1) + self._merge(self.D(x).flatten(1).float(), z)
