@@ -17,12 +17,14 @@ from napari_prl.model.filters import box_sum
 from napari_prl.model.posterior import Posterior
 
 _WINDOWS = (5, 11)  # sides, in cells
-REACH = _WINDOWS[-1] // 2 + 2  # in cells, with the statistics' own and that of interpolation
+# In cells: the statistics' own reach, the widest window, the consensus, and interpolation.
+REACH = 1 + _WINDOWS[-1] // 2 + _WINDOWS[0] // 2 + 1
 LEVELS = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)  # of the gauge's quantiles
 _LAYOUT = 4
 _PLANE_CUES = 3 * (SURVEYED + grain.STATISTICS) + _LAYOUT
 _REMOVAL_CUES = 3 * (REMOVED + 1)
 _EVEN_SHARE = 0.3
+_CONSENSUS = (0.2, 0.4)  # where this share of its surroundings is handed back, a cell follows
 # D's result fades out between these log odds of gain over harm, and between these ratios of the
 # power that it removes to the noise's, at the gauge's level `_LIKELY`.
 _DOUBT, _EXCESS, _LIKELY = (1.5, 0.5), (1.5, 2.0), 0.75
@@ -100,6 +102,8 @@ class Guard(nn.Module):
         # Whatever the verdict: taking twice the noise's power leaves more error than there was.
         excess = 2 * (removed.statistics[:, :1] - evidence[:, None, :, :, LEVELS.index(_LIKELY)])
         distrust = torch.maximum(_ramp(odds, *_DOUBT), _ramp(excess.clamp_max(9).exp(), *_EXCESS))
+        doubted_nearby = around(distrust, found.usable, _WINDOWS[0])
+        distrust = torch.maximum(distrust, _ramp(doubted_nearby, *_CONSENSUS))
         unjudged = ~judged(found)
         distrust = distrust.masked_fill(unjudged, 0)
         kept = kept.clamp(0, 12).exp().masked_fill(unjudged, 1)
