@@ -1,4 +1,3 @@
-import copy
 import itertools
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from napari_prl.learn import finetuning
 from napari_prl.learn.pairs import find_pairs
 from napari_prl.learn.planes import aligned_planes
 from napari_prl.learn.split import prepare
+from napari_prl.model.guarded import without_guard
 from napari_prl.simulate.specimens import specimen
 
 
@@ -119,7 +119,7 @@ def test_evaluate_reports_the_coverage_of_the_truth_from_a_noisy_reference(truth
 
 def test_evaluate_is_not_flattered_by_a_model_that_erases_texture(rng):
     truth = 100 * ndimage.gaussian_filter(rng.poisson(0.3, (160, 160)) / 0.3, 1.0)
-    smoothing = copy.deepcopy(napari_prl.load_model().network)
+    smoothing = without_guard(napari_prl.load_model().network)
     smoothing.residual.weight.data *= 8  # takes out far more than the noise
     harmful, noisy = napari_prl.Model(smoothing, "harmful"), rng.poisson(truth)
     result, report = napari_prl.run(noisy, harmful), napari_prl.evaluate(noisy, truth, harmful)
