@@ -69,7 +69,7 @@ def test_a_version_3_file_still_gives_its_result():
 
 
 def test_a_version_4_file_still_gives_its_result():
-    """As for version 1, with a guard that mostly trusts it."""
+    """As for version 1, with a guard that hands the pixel back."""
     image = np.arange(1600.0).reshape(40, 40) ** 2 % 37
     result = napari_prl.run(image, model=VERSION_1.with_stem("version_4"))
     assert [float(m[18, 19]) for m in result.maps().values()] == pytest.approx(
