@@ -18,11 +18,12 @@ from napari_prl.model.generator import Batch
 from napari_prl.model.guard import LEVELS, Guard
 from napari_prl.model.guarded import GuardedPRL, with_guard, without_guard
 from napari_prl.model.library import load_model
+from napari_prl.model.losses import pinball
 from training.corpus import Split
 from training.guard_cases import SHARES, STACK_SHARES, Cases, gauge_cases, verdict_cases
 from training.stacks import StackMixture
 
-_SIDE, _BATCH, _BATCHES_IN_A_FILE = 128, 20, 50
+_SIDE, _BATCH, _PART, _BATCHES_IN_A_FILE = 128, 20, 4, 25
 _MOST_GAIN, _BENEFIT_OF_DOUBT = 4.0, 0.01
 _MOST_COST, _HARM_WEIGHT = 8.0, 2.0
 _DECAY, _JITTER = 0.05, 0.03
@@ -31,12 +32,12 @@ Drawing = Callable[[GuardedPRL, Batch, np.random.Generator], Cases]
 Loss = Callable[[Tensor, Cases], Tensor]
 
 
-def _pinball(miss: Tensor, level: Tensor | float) -> Tensor:
-    return torch.maximum(level * miss, (level - 1) * miss) / (level * (1 - level)) ** 0.5
+def _balanced(miss: Tensor, level: Tensor | float) -> Tensor:
+    return pinball(miss, level) / (level * (1 - level)) ** 0.5
 
 
 def gauge_loss(quantiles: Tensor, cases: Cases) -> Tensor:
-    return _pinball(cases["noise"][:, None] - quantiles, torch.tensor(LEVELS)).mean()
+    return _balanced(cases["noise"][:, None] - quantiles, torch.tensor(LEVELS)).mean()
 
 
 def verdict_loss(verdict: Tensor, cases: Cases) -> Tensor:
@@ -48,14 +49,30 @@ def verdict_loss(verdict: Tensor, cases: Cases) -> Tensor:
     gain = (-harm).clamp(0, _MOST_GAIN) + _BENEFIT_OF_DOUBT
     cost = (harm / 2).expm1().clamp(0, _MOST_COST) * _HARM_WEIGHT
     choice = gain * F.softplus(-odds) + cost * F.softplus(odds)
-    return choice.mean() + 0.65 * _pinball(cases["stretches"] - verdict[:, 1:, None], 0.95).mean()
+    return choice.mean() + 0.65 * _balanced(cases["stretches"] - verdict[:, 1:, None], 0.95).mean()
 
 
-def fit(layers: nn.Sequential, loss: Loss, training: Cases, held_out: Cases, steps: int) -> float:
-    """Train `layers` on the cases' "cues", and return the loss on the held-out ones."""
+def fit(
+    layers: nn.Sequential,
+    loss: Loss,
+    training: Cases,
+    held_out: Cases,
+    steps: int,
+    fitted: bool = False,
+) -> float:
+    """Train `layers` on the cases' "cues", and return the loss on the held-out ones.
+
+    Layers that are `fitted` already go on gently from where they are.
+    """
     centre, scale = held_out["cues"].float().mean(0), held_out["cues"].float().std(0) + 0.05
+    weight, bias = layers[0].parameters()
+    if fitted:
+        with torch.no_grad():
+            bias += weight @ centre
+            weight *= scale
     optimiser = torch.optim.AdamW(layers.parameters(), weight_decay=_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, steps, pct_start=0.05)
+    rate = 1e-3 if fitted else 3e-3
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.05)
     for _ in range(steps):
         chosen = torch.randint(len(training["cues"]), (512,))
         cases = {name: rows[chosen].float() for name, rows in training.items()}
@@ -66,7 +83,6 @@ def fit(layers: nn.Sequential, loss: Loss, training: Cases, held_out: Cases, ste
         optimiser.step()
         schedule.step()
     with torch.no_grad():  # the first layer takes over the centring and scaling
-        weight, bias = layers[0].parameters()
         bias -= weight.div_(scale) @ centre
         return float(loss(layers(held_out["cues"].float()), held_out))
 
@@ -107,12 +123,19 @@ def fit_guard(
     steps: int = 30_000,
     specimens: int = 1200,
     seed: int = 0,
+    like: Annotated[
+        str | None,
+        typer.Option(help="A guarded model. Its gauge is kept, and its verdict is fitted further."),
+    ] = None,
 ) -> None:
     """Fit the gauge, and then the verdict. The rest of the model stays as it is."""
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     model = load_model(start)
-    network = with_guard(without_guard(model.network)).eval()
+    earlier = load_model(like).network if like else None
+    if not isinstance(earlier, GuardedPRL | None):
+        raise typer.BadParameter(f"{like} has no guard. Leave --like out to fit a new one.")
+    network = with_guard(without_guard(model.network), earlier).eval()
     kept = output.with_name(f"{output.stem}-cases") / f"{model.digest[-8:]}-{seed}-{specimens}"
 
     @cache
@@ -125,26 +148,25 @@ def fit_guard(
 
         def draw(split: Split, number: int) -> Cases:
             rng = np.random.default_rng([seed, split == "train", alone == 1, number])
-            return cases(network, mixture(split, alone)(rng), rng)
+            parts = mixture(split, alone)(rng).split(_PART)
+            return _joined([cases(network, part, rng) for part in parts])
 
         for split, count in (("train", patches), ("validation", patches // 16)):
             folder = kept / f"{cases.__name__}-{split}"
             yield _gathered(folder, max(1, count // _BATCH), partial(draw, split))
 
-    guard, losses = network.guard, {}
-    training, held_out = map(_for_gauge, gathered(gauge_cases, 1, gauge_patches))
-    losses["gauge"] = fit(guard.gauge, gauge_loss, training, held_out, steps)
+    guard, losses, patches, done = network.guard, {}, {"verdict": verdict_patches}, steps // 2
+    if not earlier:  # the gauge never sees D's result, so it suits any weights
+        training, held_out = map(_for_gauge, gathered(gauge_cases, 1, gauge_patches))
+        losses["gauge"] = fit(guard.gauge, gauge_loss, training, held_out, steps)
+        patches["gauge"], done = gauge_patches, done + steps
     training, held_out = (
-        _for_verdict(guard, c) for c in gathered(verdict_cases, 0.7, verdict_patches)
+        _for_verdict(guard, c) for c in gathered(verdict_cases, 0.6, verdict_patches)
     )
-    losses["verdict"] = fit(guard.verdict, verdict_loss, training, held_out, steps // 2)
-    patches = {"gauge": gauge_patches, "verdict": verdict_patches}
-    record = {
-        "stage": "guard",
-        "steps": steps + steps // 2,
-        "patches": patches,
-        "validation": losses,
-    }
+    losses["verdict"] = fit(
+        guard.verdict, verdict_loss, training, held_out, steps // 2, fitted=bool(earlier)
+    )
+    record = {"stage": "guard", "steps": done, "patches": patches, "validation": losses}
     print(record)
     Model(network, model.name, [*model.provenance, record]).save(output, overwrite=True)
 

@@ -26,7 +26,6 @@ SHARES = STILL_SHARES | {
 STACK_SHARES = MOVING_SHARES | {"restless_grains": 0.4, "bright_pattern": 0.15}
 _PIXELS_OF_A_CELL = 6
 _SCORE = 1.96
-_MIDDLE_BAND = 12  # among the statistics
 
 Cases = dict[str, Tensor]  # each has a row for a cell
 
@@ -47,7 +46,7 @@ def _white(found: Cells) -> Tensor:
     A specimen's texture can be so too, but then nothing tells it from noise, which is far likelier.
     Such textures are left out, or the guard would hand back dim images from an EMCCD.
     """
-    return around(found.statistics[:, [_MIDDLE_BAND]], found.usable, 11)[:, 0].abs() < 0.12
+    return around(found.middling, found.usable, 11)[:, 0].abs() < 0.12
 
 
 @torch.no_grad()
@@ -64,8 +63,8 @@ def verdict_cases(network: GuardedPRL, batch: Batch, rng: np.random.Generator) -
     """ "harm" is the log of D's squared error over the input's. "stretches" is (cells, 2, pixels):
     the logs of those that would just have held each pixel, with D's result and without.
     """
-    found, of_plane = network.surveyed(batch.noisy, batch.neighbours)
-    posterior, removed, of_removal = network.unguarded(batch.noisy, batch.neighbours, found)
+    examined = network.examined(batch.noisy, batch.neighbours)
+    posterior, found, removed, of_plane, of_removal = examined
     error = (batch.clean - posterior.mean).masked_fill(batch.noisy.isnan(), 0)[:, None]
     noise = (batch.clean - batch.noisy).nan_to_num()[:, None]
     harm = (_power(error, found) / _power(noise, found)).log()[:, 0]

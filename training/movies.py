@@ -15,7 +15,7 @@ from napari_prl.simulate.draws import Pixels, chance, log_uniform, normal
 from napari_prl.simulate.overlays import burn_in
 from training.corpus import Shelf, Source
 
-PLANES = 18
+PLANES = 32
 _BORDER = 16  # pixels around a patch that can move into it
 
 
@@ -44,7 +44,7 @@ class MovingShelf:
         source = self._stacks[rng.integers(len(self._stacks))]
         stack = source.image[:: rng.choice([1, 1, 1, 2, 3]) if len(source.image) >= 30 else 1]
         # A stack that is too short turns back at its ends.
-        order = np.pad(np.arange(len(stack)), max(0, PLANES - len(stack)), "reflect")
+        order = np.pad(np.arange(len(stack)), max(0, PLANES + 1 - len(stack)) // 2, "reflect")
         first = rng.integers(len(order) - PLANES + 1)
         top, left = (rng.integers(length - self.side + 1) for length in stack.shape[1:])
         movie = stack[order[first : first + PLANES], top : top + self.side, left : left + self.side]
@@ -75,7 +75,7 @@ class MovingShelf:
             for _ in range(rng.integers(3)):
                 movie = movie + rng.random() * motion.through_focus(rng, layer(0.4))
         elif kind == "cut":  # a stage jump, or the next volume
-            before = motion.offsets(PLANES) < rng.integers(-6, 6)
+            before = motion.offsets(PLANES) < rng.integers(-10, 10)
             movie = np.where(before, movie, layer() * log_uniform(rng, 0.1, 10))
         elif chance(rng, 0.25):
             movie = movie + layer() * log_uniform(rng, 0.1, 1)

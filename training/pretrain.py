@@ -12,6 +12,8 @@ from napari_prl.learn.loop import Batches, Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
 from napari_prl.model.guarded import without_guard
+from napari_prl.model.neighbours import WINDOW_REACH
+from training.farther import farther
 from training.revive import revive
 from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
@@ -22,9 +24,13 @@ def _with_every_layer(start: Model | None) -> Model:
     """Layers that `start` lacks begin with no effect. A guard is left off: it is fitted afresh."""
     architecture = start.network.architecture if start else CalibratedArchitecture()
     every = dict.fromkeys(("context", "noise_floor", "grain"), True)
-    network = CalibratedPRL(architecture.model_copy(update=every | {"guard": False}))
+    changes = {"guard": False, "reach": WINDOW_REACH}
+    network = CalibratedPRL(architecture.model_copy(update=every | changes))
     if start:
-        network.load_state_dict(without_guard(start.network).state_dict(), strict=False)
+        weights = without_guard(start.network).state_dict()
+        if start.network.context_reach == 7:
+            weights = farther(weights)
+        network.load_state_dict(weights, strict=False)
     return Model(network, "default", start.provenance if start else [])
 
 
@@ -40,8 +46,8 @@ def pretrain(
     ] = None,
     final_rate: float = 0.0,
     patch: int = 96,
-    batch: int = 16,
-    alone: Annotated[float, typer.Option(help="The share of patches with no context.")] = 0.42,
+    batch: int = 20,
+    alone: Annotated[float, typer.Option(help="The share of patches with no context.")] = 0.4,
     reuse: Annotated[
         int,
         typer.Option(help="For a GPU: other cores simulate, and each patch is used this often."),
@@ -65,6 +71,8 @@ def pretrain(
         muon_rate=6e-3 * rate,
         final_rate=final_rate,
         warmup=100,
+        # One patch in thirty has a gradient ten times the usual. It must not drown a whole batch.
+        **({} if reuse else {"clip_patches": 4, "clip": 15}),
         mixed=mixed,
         compile=compile,
         validations=8,

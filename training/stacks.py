@@ -23,13 +23,14 @@ MOVING_SHARES = {
     "faint_spots": 0.17,
     "beads": 0.03,
     "texture": 0.05,
-    "sharp_texture": 0.03,
+    "sharp_texture": 0.02,
+    "restless_grains": 0.04,
     "thin": 0.05,
     "grating": 0.01,
     "few_photons": 0.01,
 }
-_PATCHES_FROM_A_STACK = 3  # simulating a stack costs more than training on one of its planes
-_MIDDLE_PLANES = range(6, PLANES - 6)
+_PATCHES_FROM_A_STACK = 4  # simulating a stack costs more than training on one of its planes
+_MIDDLE_PLANES = range(12, PLANES - 12)
 
 Patch = tuple[torch.Tensor, torch.Tensor, Neighbours | None]
 
@@ -38,9 +39,8 @@ def _reaches(rng: np.random.Generator) -> list[int]:
     """How many planes there are before and after: often fewer at a stack's ends, or both."""
     if chance(rng, 0.1):
         return rng.permutation([rng.integers(3), rng.integers(1, 4)]).tolist()
-    return [
-        WINDOW_REACH if chance(rng, 0.8) else int(rng.choice([0, 0, 1, 1, 2, 3, 5])) for _ in "ba"
-    ]
+    fewer = [0, 0, 1, 1, 2, 3, 5, 7, 9, 11]
+    return [WINDOW_REACH if chance(rng, 0.7) else int(rng.choice(fewer)) for _ in "ba"]
 
 
 class _Movies(Mixture):

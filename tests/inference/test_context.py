@@ -83,7 +83,7 @@ def test_channels_are_never_mixed_and_none_keeps_planes_alone(movie):
     assert alone.context is None
     assert_close(alone.upper[2, 0], run(movie[2]))
     assert "plane by plane" in alone.methods()
-    assert "neighbouring frames" in result.methods()
+    assert f"{Engine().network.context_reach} neighbouring frames" in result.methods()
 
 
 def test_the_result_moves_with_gain_and_offset(movie, expected):
@@ -160,17 +160,19 @@ class Counted:
 
 
 @pytest.mark.parametrize("tile", [None, 16])
-def test_a_sweep_reads_each_plane_once_and_adds_twice_for_each(rng, monkeypatch, tmp_path, tile):
+def test_a_sweep_reads_each_plane_once_and_adds_a_few_times_for_each(
+    rng, monkeypatch, tmp_path, tile
+):
     source, additions, plus = Counted(rng.poisson(5, (40, 2, 16, 32))), [], Total.plus
     monkeypatch.setattr(Total, "plus", lambda *totals: additions.append(1) or plus(*totals))
     monkeypatch.setattr("napari_prl.api._EAGER_PIXELS", 0)
     result = run(source, axes="TCYX", tile=tile)
     result.save(tmp_path / "out.ome.tif")
     assert list(source.reads.values()) == [1] * 80
-    assert len(additions) <= 2.2 * result.posterior.plan.tile_count
+    assert len(additions) <= 4 * result.posterior.plan.tile_count
 
 
-@given(st.integers(2, 20), st.data())
+@given(st.integers(2, 34), st.data())
 def test_the_groups_are_the_means_of_their_known_planes(length, data):
     stack = np.random.default_rng(length).normal(9, 1, (length, 6, 7))
     stack[stack > 10.5] = np.nan
@@ -179,6 +181,7 @@ def test_the_groups_are_the_means_of_their_known_planes(length, data):
     for index in data.draw(st.lists(st.integers(0, length - 1), min_size=1, max_size=4)):
         means, counts = windows.get((index,), plan.bounds).neighbours
         for group, mean, count in zip(GROUPS, means, counts, strict=True):
-            planes = stack[[index + n for n in group if 0 <= index + n < length]]
+            near = [index + n for n in group if abs(n) <= plan.reach]
+            planes = stack[[other for other in near if 0 <= other < length]]
             assert (count.numpy() == np.isfinite(planes).sum(0)).all()
             np.testing.assert_allclose(mean * count, np.nansum(planes, 0), rtol=1e-5)

@@ -6,6 +6,7 @@ import torch
 from napari_prl.learn.loop import Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.generator import Batch
+from napari_prl.model.neighbours import Neighbours
 
 
 def batches(rng):
@@ -65,3 +66,27 @@ def test_the_papers_schedule():
     assert [recipe.rate_factor(0, s) for s in (0, 0.3, 0.5, 0.9)] == pytest.approx(
         [1, 0.1, 0.01, 0.001]
     )
+
+
+def test_a_part_that_is_not_finite_does_not_spoil_the_rest_of_its_batch():
+    def spoiled(rng):
+        noisy, clean, *_ = batches(rng)
+        return Batch(noisy, clean * torch.tensor([1, 1, 1, torch.inf])[:, None, None])
+
+    moved = []
+    for clip_patches in (None, 2):
+        training = trainer(steps=1, clip_patches=clip_patches)
+        training.batches, start = spoiled, training.network.stem.weight.clone()
+        list(training.run())
+        assert training.network.stem.weight.isfinite().all()
+        moved.append(not training.network.stem.weight.equal(start))
+    assert moved == [False, True]
+
+
+def test_a_batch_splits_in_order_and_drops_neighbours_that_are_not_there():
+    stack = torch.arange(5.0)[:, None, None].expand(5, 4, 4)
+    neighbours = Neighbours.batch([None, None, None, Neighbours.around(stack, 3), None], (4, 4))
+    parts = list(Batch(stack, -stack, neighbours, 2 * stack).split(2))
+    assert [part.neighbours is None for part in parts] == [True, False, True]
+    torch.testing.assert_close(parts[1].neighbours.means, neighbours.means[2:4])
+    torch.testing.assert_close(torch.cat([part.variance for part in parts]), 2 * stack)

@@ -59,6 +59,18 @@ def test_a_version_2_file_still_gives_its_result():
     )
 
 
+def test_a_model_from_before_version_5_looks_seven_planes_away(rng):
+    stack = rng.poisson(9, (12, 20, 24))
+    whole, eight, seven = (
+        napari_prl.run(stack[:planes], VERSION_1.with_stem("version_2"), axes="TYX")
+        for planes in (12, 8, 7)
+    )
+    assert (
+        abs(whole.mean[0] - eight.mean[0]).max() < 1e-3 < abs(whole.mean[0] - seven.mean[0]).max()
+    )
+    assert "up to 7 neighbouring frames" in whole.methods()
+
+
 def test_a_version_3_file_still_gives_its_result():
     """As for version 1, with the noise floor and the grain."""
     image = np.arange(1600.0).reshape(40, 40) ** 2 % 37
@@ -74,6 +86,15 @@ def test_a_version_4_file_still_gives_its_result():
     result = napari_prl.run(image, model=VERSION_1.with_stem("version_4"))
     assert [float(m[18, 19]) for m in result.maps().values()] == pytest.approx(
         [1.0, 43.7205, 0.0, 14.593], rel=1e-3
+    )
+
+
+def test_a_version_5_file_still_gives_its_result():
+    """As for version 1, with planes up to 15 away, and a guard that hands the pixel partly back."""
+    stack = np.arange(18 * 1600.0).reshape(18, 40, 40) ** 2 % 37
+    result = napari_prl.run(stack, model=VERSION_1.with_stem("version_5"), axes="TYX")
+    assert [float(m[1, 18, 19]) for m in result.maps().values()] == pytest.approx(
+        [22.2717, 45.7215, 8.5456, 35.2167], rel=1e-3
     )
 
 
@@ -105,7 +126,7 @@ DAMAGE = {
     "is not a safetensors": lambda p: p.write_text("hello, this is text"),
     "pickled": lambda p: p.write_bytes(pickle.dumps(Trap())),
     "a folder": lambda p: (p.unlink(), p.mkdir()),
-    "version 5.*Upgrade": lambda p: rewrite_header(p, format_version=5),
+    "version 99.*Upgrade": lambda p: rewrite_header(p, format_version=99),
     "does not hold": lambda p: save_file({"w": torch.zeros(1)}, p),
     "a napari-prl model": lambda p: rewrite_header(
         p, architecture={"generator": "calibrated", "widths": [10**6], "blocks": [1]}

@@ -20,6 +20,7 @@ from napari_prl.simulate.overlays import burn_in
 from napari_prl.simulate.patterns import grating
 from napari_prl.simulate.specimens import specimen
 from training import corpus
+from training.farther import farther
 from training.guard import fit_guard
 from training.levels import Level, Photographs
 from training.mixture import has_contrast
@@ -117,6 +118,30 @@ def test_a_guard_is_fitted_behind_weights_that_stay_as_they_are(pictures, tmp_pa
     assert ((lowest < cases["noise"]) & (cases["noise"] < highest)).float().mean() > 0.7
 
 
+def test_a_verdict_is_fitted_further_behind_the_same_gauge(pictures, tmp_path):
+    start = Path(__file__).parents[1] / "model" / "version_3.safetensors"
+    path = tmp_path / "guarded.safetensors"
+    fit_guard(pictures, path, str(start), verdict_patches=20, steps=80, specimens=3, like="default")
+    before, after = (napari_prl.load_model(one).network.guard for one in ("default", path))
+    torch.testing.assert_close(after.gauge.state_dict(), before.gauge.state_dict())
+    first, now = (guard.verdict[0].weight.flatten() for guard in (before, after))
+    assert 0.9 < torch.cosine_similarity(first, now, 0) < 1 - 1e-6
+
+
+def test_a_longer_reach_changes_nothing_until_there_are_farther_planes(rng):
+    near = napari_prl.load_model(Path(__file__).parents[1] / "model" / "version_2.safetensors")
+    far = CalibratedPRL(near.network.architecture.model_copy(update={"reach": 15}))
+    far.load_state_dict(farther(near.network.state_dict()))
+    stack = torch.tensor(rng.poisson(9, (31, 32, 32))).float()
+
+    def mean(network, reach):
+        neighbours = Neighbours.batch([Neighbours.around(stack, 15, reach, reach)], (32, 32))
+        return network(stack[15:16], neighbours=neighbours).mean
+
+    torch.testing.assert_close(mean(far, 7), mean(near.network, 15), atol=1e-3, rtol=0)
+    assert (mean(far, 15) - mean(far, 7)).abs().max() > 0.01
+
+
 def test_gratings_hold_no_negative_light():
     assert min(grating(np.random.default_rng(seed), 48).min() for seed in range(150)) >= 0
 
@@ -141,7 +166,7 @@ def test_batches_mix_planes_alone_with_planes_in_context(pictures):
         batch = batches(np.random.default_rng(seed))
         counts = batch.neighbours.counts.flatten(2).amax(2)
         assert not counts[:3].any()
-        assert (counts <= torch.tensor([4, 2, 1, 1, 2, 4])).all()
+        assert (counts <= torch.tensor([8, 4, 2, 1, 1, 2, 4, 8])).all()
         assert counts.any()
         assert batch.clean.isfinite().all()
         assert all(has_contrast(patch) for patch in batch.noisy.numpy())

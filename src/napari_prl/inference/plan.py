@@ -11,11 +11,10 @@ import numpy as np
 
 from napari_prl.inference.axes import Layout, Plane
 from napari_prl.model.generator import Generator
-from napari_prl.model.neighbours import WINDOW_REACH
 from napari_prl.model.tiles import Box, split
 
 ContextLike = int | str | None
-WINDOW_BYTES = 640 * 2**20  # for the planes of one window, ready for the network
+WINDOW_BYTES = 1280 * 2**20  # for the planes of one window, ready for the network
 WHOLE_READ_PIXELS = 4096**2  # a larger plane is read in bands
 _UNNAMED = "QI"
 _FEWEST_UNNAMED_PLANES = 6  # a shorter axis of unknown meaning is likely to hold channels
@@ -49,33 +48,38 @@ def channel_axis(layout: Layout) -> int | None:
     return next(iter(named or short[: len(short) == 1]), None)
 
 
-def window_of(layout: Layout, context: int | None, plane: Plane) -> dict[int, Plane]:
+def window_of(layout: Layout, context: int | None, reach: int, plane: Plane) -> dict[int, Plane]:
     """The planes that a plane needs, by their offset from it: itself, then the nearest."""
     if context is None:
         return {0: plane}
     place = layout.others.index(context)
     return {
         offset: layout.moved(plane, context, plane[place] + offset)
-        for offset in sorted(range(-WINDOW_REACH, WINDOW_REACH + 1), key=abs)
+        for offset in sorted(range(-reach, reach + 1), key=abs)
         if 0 <= plane[place] + offset < layout.shape[context]
     }
 
 
 @dataclass(frozen=True)
 class Plan:
-    """An image's tiles, the `margin` that each sees around it, and the axis of its context."""
+    """An image's tiles, the `margin` that each sees around it, and the axis of its context.
+
+    `reach` is how many planes are used on each side, along that axis.
+    """
 
     layout: Layout
     context: int | None
     side: int
     margin: int
     multiple: int
+    reach: int = 0
 
     @classmethod
     def of(cls, layout: Layout, network: Generator, side: int, context: ContextLike) -> Self:
         axis = context_axis(layout, context)
         if axis is not None and network.context_margin is not None:
-            return cls(layout, axis, side, network.context_margin, network.multiple)
+            margin, reach = network.context_margin, network.context_reach
+            return cls(layout, axis, side, margin, network.multiple, reach)
         if axis is not None and context != "auto":
             raise ValueError(
                 f"context is {context!r}, but this model takes one plane at a time. Use the "
@@ -115,7 +119,7 @@ class Plan:
         return tile.grown(self.margin) & self.bounds
 
     def window(self, plane: Plane) -> dict[int, Plane]:
-        return window_of(self.layout, self.context, plane)
+        return window_of(self.layout, self.context, self.reach, plane)
 
     def _runs(self) -> Iterator[list[Plane]]:
         """The planes, in runs that share no context."""
@@ -133,9 +137,7 @@ class Plan:
     def holds_whole_planes(self) -> bool:
         """Whether a window of whole planes fits in memory, so that each is read only once."""
         held = (
-            1
-            if self.context is None
-            else min(2 * WINDOW_REACH + 2, self.layout.shape[self.context])
+            1 if self.context is None else min(2 * self.reach + 2, self.layout.shape[self.context])
         )
         needed = 4 * held * sum(self.box(tile).area for tile in self.tiles)
         return self.bounds.area <= WHOLE_READ_PIXELS and (held == 1 or needed <= WINDOW_BYTES)

@@ -9,12 +9,12 @@ from napari_prl.inference.axes import Plane
 from napari_prl.inference.pixels.prepared import Prepared
 from napari_prl.inference.pixels.survey import Limits, combine, survey
 from napari_prl.inference.plan import Plan
-from napari_prl.model.neighbours import GROUPS, NO_PLANES, WINDOW_REACH, Neighbours, Total
+from napari_prl.model.neighbours import GROUPS, NO_PLANES, Neighbours, Total
 from napari_prl.model.tiles import Box
 from napari_prl.recent import Recent
 
 _TOTALS_BYTES = 192 * 2**20
-_TOTALS_IN_A_WINDOW = 48  # how many are used between a sum's first use and its last
+_TOTALS_IN_A_WINDOW = 96  # how many are used between a sum's first use and its last
 
 
 class Window(NamedTuple):
@@ -42,7 +42,7 @@ def assemble(
     """A tile's window, from the `prepared` box of each plane that the plan names.
 
     A group's sum is that of its halves, and `totals` keeps them. So each step along a stack takes
-    two additions, nothing is ever subtracted, and the digits do not depend on where it began.
+    a few additions, nothing is ever subtracted, and the digits do not depend on where it began.
     """
 
     def total(planes: tuple[Plane, ...]) -> Total:
@@ -77,7 +77,7 @@ class Windows:
         self._limits: dict[Plane, Limits] = {}
         areas = [plan.box(tile).area for tile in plan.tiles]
         plane_bytes = 4 * (sum(areas) if plan.holds_whole_planes else max(areas))
-        held = 0 if plan.context is None else 2 * WINDOW_REACH + 2
+        held = 0 if plan.context is None else 2 * plan.reach + 2
         self._prepared = Recent[Prepared](held * len(areas) if plan.holds_whole_planes else held)
         self._totals = Recent[Total](
             min(_TOTALS_IN_A_WINDOW * plane_bytes, _TOTALS_BYTES), lambda some: some.values.nbytes

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Literal, Self
 
@@ -34,7 +35,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     schedule: Literal["linear", "paper"] = "linear"
     final_rate: float = 0.0  # where the linear schedule ends, relative to its start
     warmup: int = 20
-    clip: float = 1.0
+    clip: float = 1.0  # the most that a gradient's norm counts for
+    clip_patches: int | None = None  # clip this many together, and not the whole batch
     mixed: bool | None = None  # bfloat16 convolutions; by default on CUDA only
     compile: bool = False
     validations: int = 10
@@ -144,19 +146,32 @@ class Trainer:
     def _train_step(self) -> float:
         recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, self.step])
         batch = self.batches(rng).to(self.device)
-        mixed = self.device.type == "cuda" if recipe.mixed is None else recipe.mixed
-        self.network.train().zero_grad()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
-            loss = self._loss(batch, torch.Generator().manual_seed(int(rng.integers(2**62))))
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), recipe.clip)
-        if norm.isfinite():
+        parts = list(batch.split(recipe.clip_patches)) if recipe.clip_patches else [batch]
+        parameters = list(self.network.train().parameters())
+        losses, gradients = zip(*(self._clipped(part, rng) for part in parts), strict=True)
+        if finite := [some for some in gradients if some is not None]:
+            for parameter, *some in zip(parameters, *finite, strict=True):
+                reached = [gradient for gradient in some if gradient is not None]
+                parameter.grad = reduce(Tensor.add_, reached) if reached else None
             factor = recipe.rate_factor(self.step, self.spent)
             for optimiser in self._optimisers:
                 optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * factor
                 optimiser.step()
         self.step += 1
-        return loss.item()
+        return float(np.mean(losses))
+
+    def _clipped(
+        self, batch: Batch, rng: np.random.Generator
+    ) -> tuple[float, list[Tensor | None] | None]:
+        """The loss, and each parameter's clipped gradient unless one is not finite."""
+        recipe, network = self.recipe, self.network
+        mixed = self.device.type == "cuda" if recipe.mixed is None else recipe.mixed
+        network.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            loss = self._loss(batch, torch.Generator().manual_seed(int(rng.integers(2**62))))
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.clip)
+        return loss.item(), [p.grad for p in network.parameters()] if norm.isfinite() else None
 
     def _save(self, path: Path) -> None:
         parts = {"now": self.network.state_dict(), "best": self.best}

@@ -120,7 +120,7 @@ def _fields(source: Source, context: ContextLike) -> Iterator[Field]:
 
     def match(name: str, plane: tuple[int, ...], reference: tuple[int, ...]) -> list[Aligned]:
         pair = align(name, _read(source.noisy, plane), _read(clean, reference))
-        if len(window := window_of(layout, along, plane)) == 1:
+        if len(window := window_of(layout, along, WINDOW_REACH, plane)) == 1:
             return [pair]
         return [_in_context(pair, [neighbour(window[n]) for n in sorted(window)], -min(window))]
 

@@ -14,7 +14,7 @@ from napari_prl.model.filters import block_mean, box_sum
 from napari_prl.model.floor import FLOORS, noise_floors
 from napari_prl.model.generator import WHOLE, Batch, Crop, Generator
 from napari_prl.model.grain import STATISTICS, grain
-from napari_prl.model.neighbours import GROUPS, Neighbours
+from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import SEGMENTS, Posterior
 from napari_prl.model.strips import in_strips
 from napari_prl.model.tiles import Box
@@ -28,15 +28,16 @@ _BACKGROUND = 33  # side of the window whose mean is taken off the input
 class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     """Channels and residual blocks at 1/2, 1/4, 1/8 and 1/16 of the resolution.
 
-    With `context` it also has the layers that use neighbouring planes, with `noise_floor`
-    those that are told the noise floor, and with `grain` those told the statistics of the grain.
-    With `guard`, which needs the grain, it is a `GuardedPRL`.
+    With `context` it also has the layers that use up to `reach` planes on each side, with
+    `noise_floor` those that are told the noise floor, and with `grain` those told the statistics
+    of the grain. With `guard`, which needs the grain, it is a `GuardedPRL`.
     """
 
     generator: Literal["calibrated"] = "calibrated"
     widths: tuple[Annotated[int, Field(ge=1, le=512)], ...] = (32, 64, 128, 192)
     blocks: tuple[Annotated[int, Field(ge=0, le=8)], ...] = (2, 2, 1, 2)
     context: bool = False
+    reach: Literal[7, 15] = 7
     noise_floor: bool = False
     grain: bool = False
     guard: bool = False
@@ -127,9 +128,10 @@ class CalibratedPRL(Generator):
             self.grain_stem = _silent(1 + STATISTICS, width)
             self.grain_cues = _silent(STATISTICS, _HIDDEN)
         if architecture.context:
+            self.context_reach = architecture.reach
             self.context_margin = self.margin + fusion.REACH
-            self.fusion = fusion.Fusion()
-            self.context_stem = _silent(1 + len(GROUPS), width, 4, stride=2)
+            self.fusion = fusion.Fusion(architecture.reach)
+            self.context_stem = _silent(1 + self.fusion.groups, width, 4, stride=2)
             self.context_cues = _silent(fusion.FEATURES + 8, _HIDDEN)
 
     def forward(

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from scipy import fft
 from torch import Tensor
 
-from napari_prl.model.filters import box_mean, box_sum
+from napari_prl.model.filters import box_mean, box_sum, mixed
 from napari_prl.model.posterior import Posterior
 from napari_prl.model.strips import in_strips
 from napari_prl.model.tiles import Box
@@ -38,6 +38,7 @@ _BANDS = _means_over(
         *(5 * _STEPS[_DOWN] + _STEPS[_ACROSS] == band for band in range(1, 25)),
     ]
 )
+_MIDDLE_BAND = 12  # of orders 2 and 3, both down and across
 _RINGS = _means_over([ring == (_DOWN + _ACROSS + 2) // 3 for ring in range(1, 6)])
 
 
@@ -49,12 +50,22 @@ class Cells(NamedTuple):
     rings: Tensor  # the power in each ring of cosines, over the floor's
     statistics: Tensor
 
+    @property
+    def middling(self) -> Tensor:
+        """The log of the SD in a band of middling detail, over the floor. White noise has 0."""
+        return self.statistics[:, _MIDDLE_BAND, None]
+
 
 class Removal(NamedTuple):
     """What a posterior makes of those cells."""
 
     spread: Tensor  # about its SD
     statistics: Tensor
+
+    @property
+    def taken(self) -> Tensor:
+        """The log of the RMS that it removes, over the floor."""
+        return self.statistics[:, :1]
 
 
 def cell_means(values: Tensor) -> Tensor:
@@ -78,10 +89,6 @@ def _by_cell(work: Callable[..., list[Tensor]], planes: list[Tensor]) -> list[Te
     return in_strips(strip, grid, Box.of(grid.shape), 0, 8 * CELL**2)
 
 
-def _times(matrix: Tensor, cells: Tensor) -> Tensor:
-    return matrix.to(cells.device, non_blocking=True).expand(len(cells), -1, -1).bmm(cells)
-
-
 def _means(*products: Tensor) -> Tensor:
     return torch.cat([product.mean(1, keepdim=True) for product in products], 1)
 
@@ -97,7 +104,7 @@ def survey(plane: Tensor, known: Tensor, unit: Tensor) -> Cells:
 
     def sums(pixels: Tensor, known: Tensor) -> list[Tensor]:
         level, pixels = _centred(pixels, known, unit)
-        fine, power = _times(_TO_FINE, pixels), _times(_TO_COSINES, pixels).square_()
+        fine, power = mixed(_TO_FINE, pixels), mixed(_TO_COSINES, pixels).square_()
         squares, rough, coarse = pixels.square(), fine.square(), pixels - fine
         moments = _means(
             *(pixels.abs(), fine.abs(), squares * pixels, squares * squares),
@@ -105,7 +112,7 @@ def survey(plane: Tensor, known: Tensor, unit: Tensor) -> Cells:
         )
         ends = pixels.amin(1, keepdim=True), pixels.amax(1, keepdim=True)
         usable = (ends[0] < ends[1]) & (_means(known) > 0.7)
-        spectrum = [_times(_BANDS, power), _times(_RINGS, power)]
+        spectrum = [mixed(_BANDS, power), mixed(_RINGS, power)]
         return [
             usable.float(),
             level,
@@ -141,13 +148,13 @@ def removal(
     def sums(pixels: Tensor, known: Tensor, mean: Tensor, sd: Tensor) -> list[Tensor]:
         removed = (pixels - mean).mul_(known).div_(unit[..., 0])
         had, lost = (
-            _times(_TO_COSINES, part) for part in (_centred(pixels, known, unit)[1], removed)
+            mixed(_TO_COSINES, part) for part in (_centred(pixels, known, unit)[1], removed)
         )
         taken, variance = removed.square(), (sd / unit[..., 0]).square_()
         return [
             _means(taken, variance, taken * taken),
-            _times(_RINGS, lost.square()),
-            _times(_RINGS, lost * had),
+            mixed(_RINGS, lost.square()),
+            mixed(_RINGS, lost * had),
         ]
 
     sd = posterior.slopes[:, 2:6].mean(1, keepdim=True)

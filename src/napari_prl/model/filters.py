@@ -31,6 +31,12 @@ def block_mean(values: Tensor) -> Tensor:
     return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
 
 
+def mixed(matrix: Tensor, channels: Tensor) -> Tensor:
+    """An (N, C) matrix times (B, C, ...), which gives (B, N, ...)."""
+    matrices = matrix.to(channels.device, non_blocking=True).expand(len(channels), -1, -1)
+    return matrices.bmm(channels.flatten(2)).unflatten(2, channels.shape[2:])
+
+
 def doubled(values: Tensor) -> Tensor:
     """Bilinear upsampling by two.
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from napari_prl.model.filters import block_mean, box_sum, doubled
-from napari_prl.model.neighbours import GROUPS, Neighbours
+from napari_prl.model.neighbours import GROUPS, Neighbours, groups_within
 from napari_prl.model.unet import UNet, compact
 
 FEATURES = 16
@@ -36,14 +36,18 @@ class Fused(NamedTuple):
 class Fusion(nn.Module):
     """A small network at half size. It sees only ratios, so gain and offset do not matter."""
 
-    def __init__(self) -> None:
+    def __init__(self, reach: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(4 * len(GROUPS) + 1, FEATURES, 3, padding=1)
+        self._used = groups_within(reach)
+        self.groups = groups = len(GROUPS[self._used])
+        self.first = nn.Conv2d(4 * groups + 1, FEATURES, 3, padding=1)
         self.body = UNet((FEATURES, 32, 48), (0, 1, 1))
-        self.last = nn.Conv2d(FEATURES, len(GROUPS), 3, padding=1)
+        self.last = nn.Conv2d(FEATURES, groups, 3, padding=1)
         self.last.weight.data *= 0.1
         # Untrained, it trusts near groups a little and far ones less.
-        self.last.get_parameter("bias").data = torch.tensor([-3.0, -2, -1, -1, -2, -3])
+        self.last.get_parameter("bias").data = (
+            -0.5 - (torch.arange(groups) - (groups - 1) / 2).abs()
+        )
 
     def forward(
         self, values: Tensor, known: Tensor, detail: Tensor, unit: Tensor, neighbours: Neighbours
@@ -52,7 +56,7 @@ class Fusion(nn.Module):
 
         They may be padded at the far ends, beyond `neighbours`.
         """
-        means, counts = neighbours.means, neighbours.counts.float()
+        means, counts = neighbours.means[:, self._used], neighbours.counts[:, self._used].float()
         padding = (0, values.shape[-1] - means.shape[-1], 0, values.shape[-2] - means.shape[-2])
         if any(padding):
             means, counts = F.pad(means, padding), F.pad(counts.expand_as(means), padding)

@@ -1,6 +1,7 @@
 """What tiling, measuring and training need of a generator."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +29,18 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         return Batch._make(None if part is None else part.to(device) for part in self)
 
+    def split(self, size: int) -> "Iterator[Batch]":
+        """Runs of `size` patches. One that has no neighbouring plane is spared the fusion."""
+        for start in range(0, len(self.noisy), size):
+            run, near = slice(start, start + size), self.neighbours
+            near = near and Neighbours(near.means[run], near.counts[run])
+            yield Batch(
+                self.noisy[run],
+                self.clean[run],
+                near if near and near.counts.any() else None,
+                None if self.variance is None else self.variance[run],
+            )
+
 
 class Generator(nn.Module, ABC):
     """y = x - R(D(x), z)."""
@@ -35,6 +48,7 @@ class Generator(nn.Module, ABC):
     architecture: Any  # the settings that build this network again
     margin: int  # pixels that a tile needs on each side
     context_margin: int | None = None  # the same with neighbouring planes; None if it takes none
+    context_reach = 0  # how many of those it takes on each side
     multiple = 16  # tiles start on multiples of this
     equivariant: bool  # whether the posterior of a*x + b is a*posterior(x) + b
     draft = False  # set while a cheaper, rougher posterior will do

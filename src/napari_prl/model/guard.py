@@ -1,7 +1,7 @@
 """A second opinion on the posterior, which hands back what D should not have touched.
 
 Whether fine grain is noise or a specimen's texture shows only in the statistics of thousands of
-pixels, and a wrong guess costs D up to 40 dB. So one small network gauges the noise from such
+pixels, and a wrong guess costs D tens of dB. So one small network gauges the noise from such
 statistics alone, and another weighs that against what D took away.
 """
 
@@ -100,7 +100,8 @@ class Guard(nn.Module):
         """The posterior of (B, H, W) `plane`, whose unknown pixels hold the posterior's mean."""
         odds, kept, back = self.verdict(evidence).permute(0, 3, 1, 2).split(1, 1)
         # Whatever the verdict: taking twice the noise's power leaves more error than there was.
-        excess = 2 * (removed.statistics[:, :1] - evidence[:, None, :, :, LEVELS.index(_LIKELY)])
+        noise = evidence[:, None, :, :, LEVELS.index(_LIKELY)]  # the gauge's quantiles come first
+        excess = 2 * (removed.taken - noise)
         distrust = torch.maximum(_ramp(odds, *_DOUBT), _ramp(excess.clamp_max(9).exp(), *_EXCESS))
         doubted_nearby = around(distrust, found.usable, _WINDOWS[0])
         distrust = torch.maximum(distrust, _ramp(doubted_nearby, *_CONSENSUS))

@@ -1,6 +1,7 @@
 """The calibrated generator with a guard behind it."""
 
 import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,16 @@ from napari_prl.model.generator import WHOLE, Crop, Generator
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.model.posterior import Posterior
 from napari_prl.model.tiles import Box
+
+
+class Examined(NamedTuple):
+    """D's own posterior, the cells, what D removed from them, and the cues from those two."""
+
+    posterior: Posterior
+    found: Cells
+    removed: Removal
+    of_plane: Tensor
+    of_removal: Tensor
 
 
 class GuardedPRL(CalibratedPRL):
@@ -31,12 +42,9 @@ class GuardedPRL(CalibratedPRL):
         seen, wanted = self._see(image, neighbours), Box.of(image.shape, core)
         cells = wanted.halved().halved().halved().grown(guard.REACH)
         box = cells.scaled(CELL) & Box.of(seen.plane.shape)
-        posterior = self._denoise(seen, box, joint)
-        found, of_plane = _surveyed(seen, box)
-        removed, of_removal = _removed(seen, box, posterior, found)
+        posterior, found, removed, *cues = self._examine(seen, box, joint)
         plane = posterior.mean.lerp(seen.plane[:, 0, *box.slices], seen.known[:, 0, *box.slices])
-        evidence = self.guard.evidence(of_plane, of_removal)
-        guarded = self.guard(plane, posterior, found, removed, evidence)
+        guarded = self.guard(plane, posterior, found, removed, self.guard.evidence(*cues))
         crop = wanted.inside(box).slices
         return Posterior(*(part[..., *crop] for part in vars(guarded).values()))
 
@@ -47,13 +55,20 @@ class GuardedPRL(CalibratedPRL):
         """To fit the gauge: the cells of whole patches, and their cues. D does not run."""
         return _surveyed(self._see(image, neighbours), Box.of(image.shape))
 
-    def unguarded(
-        self, image: Tensor, neighbours: Neighbours | None, found: Cells
-    ) -> tuple[Posterior, Removal, Tensor]:
-        """To fit the verdict: D's own posterior, what it removed, and the cues from that."""
-        seen, whole = self._see(image, neighbours), Box.of(image.shape)
-        posterior = self._denoise(seen, whole, joint=False)
-        return posterior, *_removed(seen, whole, posterior, found)
+    def examined(self, image: Tensor, neighbours: Neighbours | None) -> Examined:
+        """To fit the verdict: whole patches, as the guard is given them."""
+        return self._examine(self._see(image, neighbours), Box.of(image.shape), joint=False)
+
+    def _examine(self, seen: Seen, box: Box, joint: bool) -> Examined:
+        posterior = self._denoise(seen, box, joint)
+        found, of_plane = _surveyed(seen, box)
+        plane, known = (part[..., *box.slices] for part in (seen.plane, seen.known))
+        removed = removal(plane, known, seen.unit, posterior, found)
+        planes = torch.ones_like(found.floor)
+        if seen.fused is not None:
+            planes = cell_means(seen.fused.planes[..., *box.slices])
+        of_removal = guard.removal_cues(found, removed, planes)
+        return Examined(posterior, found, removed, of_plane, of_removal)
 
 
 def _surveyed(seen: Seen, box: Box) -> tuple[Cells, Tensor]:
@@ -61,17 +76,6 @@ def _surveyed(seen: Seen, box: Box) -> tuple[Cells, Tensor]:
     found = survey(seen.plane[..., *box.slices], seen.known[..., *box.slices], seen.unit)
     grain = seen.grain[1][..., *box.halved().slices][..., 2::4, 2::4]  # at each cell's middle
     return found, guard.plane_cues(found, grain)
-
-
-def _removed(seen: Seen, box: Box, posterior: Posterior, found: Cells) -> tuple[Removal, Tensor]:
-    plane, known = (part[..., *box.slices] for part in (seen.plane, seen.known))
-    removed, planes = (
-        removal(plane, known, seen.unit, posterior, found),
-        torch.ones_like(found.floor),
-    )
-    if seen.fused is not None:
-        planes = cell_means(seen.fused.planes[..., *box.slices])
-    return removed, guard.removal_cues(found, removed, planes)
 
 
 def _rebuilt[Kind: CalibratedPRL](network: CalibratedPRL, kind: type[Kind]) -> Kind:

@@ -16,6 +16,7 @@ _WINDOW_SIDES = ((1, 4), (2, 14), (8, 56))  # one window shape is drawn from eac
 _HARM_BLOCK = 12
 _CLEAREST = 25
 _BEST_RATIO = 0.005  # gains past 23 dB count for little, so that flat patches do not rule
+_SMOOTHEST = 2e-4  # the same for the finest detail alone
 
 Windows = list[tuple[Tensor, Tensor]]
 
@@ -38,7 +39,12 @@ def _total(values: Tensor) -> Tensor:
     return values.sum((-2, -1), keepdim=True)
 
 
-def mean_loss(error: Tensor, noise: Tensor, sd: Tensor, count: Tensor) -> Tensor:
+def _bends(values: Tensor) -> Tensor:
+    """Second differences down and across, of each (H, W), side by side as (..., 1, count)."""
+    return torch.cat([values.diff(2, axis).flatten(-2) for axis in (-2, -1)], -1)[..., None, :]
+
+
+def mean_loss(error: Tensor, noise: Tensor, sd: Tensor) -> Tensor:
     """Log squared error against the input's, and a pull toward keeping the total: (B, 1, 1)."""
 
     def log_ratio(weight: Tensor | float) -> Tensor:
@@ -47,9 +53,19 @@ def mean_loss(error: Tensor, noise: Tensor, sd: Tensor, count: Tensor) -> Tensor
 
     # The total of the input is the best guess of the truth's, unless the detector biases it.
     unbiased = _total(noise).square() < 9 * _total(noise.square())
-    lost = _total(error - noise).abs() * unbiased / (count * _total(noise.square()) + 1e-20).sqrt()
+    # Against the noise's absolute sum: its RMS would dwarf the total of a few photons.
+    lost = _total(error - noise).abs() * unbiased / (_total(noise.abs()) + 1e-10)
+    # In a dim plane the strides' grid is too faint to add to the error, but it can be seen.
+    rough, was_rough = (_total(_bends(part).square()) for part in (error, noise))
+    grid = (rough / (was_rough + 1e-20) + _SMOOTHEST).log()
     # Weighing by 1 / SD makes dim regions count beside bright ones.
-    return 0.6 * log_ratio(1.0) + 0.4 * log_ratio(1 / sd) + 3 * lost
+    return 0.55 * log_ratio(1.0) + 0.35 * log_ratio(1 / sd) + 0.1 * grid + 2.4 * lost
+
+
+def blockiness_loss(widths: Tensor, known: Tensor) -> Tensor:
+    """The head works on 2 x 2 blocks, which would show in the variance. Real edges cost little."""
+    bends = _bends((widths + 0.003).log()) * (_bends(known.float()) == 0)
+    return F.huber_loss(bends, torch.zeros_like(bends), delta=0.25)
 
 
 def harm_loss(error: Tensor, noise: Tensor) -> Tensor:
@@ -61,16 +77,20 @@ def harm_loss(error: Tensor, noise: Tensor) -> Tensor:
     return ((after / before).log().clamp_min(0) * scattered).mean()
 
 
+def pinball(miss: Tensor, level: Tensor | float) -> Tensor:
+    """Least on average where `miss` is the truth minus its quantile at `level`."""
+    return torch.maximum(level * miss, (level - 1) * miss)
+
+
 def quantile_loss(error: Tensor, offsets: Tensor, scores: Tensor, sd: Tensor) -> Tensor:
     """Each pixel's pinball loss of `offsets` (B, scores, H, W), in units of its `sd`."""
     scores = scores[:, None, None]
     level = torch.special.ndtr(scores)
     density = (-scores.square() / 2).exp() / math.sqrt(2 * math.pi)
     balance = 1 / density.clamp_min(0.01)  # weighs the tails up to the centre
-    miss = error[:, None] - offsets
-    pinball = torch.maximum(level * miss, (level - 1) * miss) * balance
+    missed = pinball(error[:, None] - offsets, level) * balance
     # The logarithm has no gradient, but without it a wider posterior would validate better.
-    return pinball.mean(1) / sd + (balance * density).mean() * sd.log()
+    return missed.mean(1) / sd + (balance * density).mean() * sd.log()
 
 
 def window_loss(
@@ -135,11 +155,14 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
             _total(torch.where(known, batch.clean - level, 0).square()) / count
         ).sqrt() / scale
         patch_weight = (_CLEAREST / contrast.clamp_min(_CLEAREST)).pow(0.75)
-        point = (patch_weight * mean_loss(error, noise / scale, sd + 0.003, count)).mean()
+        point = (patch_weight * mean_loss(error, noise / scale, sd + 0.003)).mean()
         scores = torch.tensor(_SCORES).to(miss.device, non_blocking=True)
         # By pixels alone, a patch that stands for a tiny image would have no say at all.
         weight = known * (known[0].numel() / count) ** 0.75
         offsets, own = scaled.offsets(scores), torch.zeros_like(sd)
+        blocks = blockiness_loss(
+            offsets[:, _SCORES.index(1.96)] - offsets[:, _SCORES.index(-1.96)], known
+        )
         if batch.variance is not None:  # its quantiles add to the posterior's in squares
             own = batch.variance * known / scale.square()
             widened = (
@@ -150,4 +173,5 @@ def posterior_loss(posterior: Posterior, batch: Batch, windows: Windows) -> Tens
         marginal = (weight * quantile_loss(miss, offsets, scores, spread)).mean()
         weighted = (known * (sd + 0.001))[:, None] * posterior.loadings
         joint = window_loss(miss, weighted, windows, own)
-        return point + 2.5 * harm_loss(error, noise / scale) + 0.3 * marginal + 0.4 * joint
+        harm = harm_loss(error, noise / scale)
+        return point + 2.5 * harm + 0.3 * marginal + 0.2 * blocks + 0.4 * joint

@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 # Each group's planes, relative to the one that is denoised.
-GROUPS = ((-7, -6, -5, -4), (-3, -2), (-1,), (1,), (2, 3), (4, 5, 6, 7))
+_AFTER = tuple(range(nearest, 2 * nearest) for nearest in (1, 2, 4, 8))
+GROUPS = (*(range(-group[-1], 1 - group[0]) for group in reversed(_AFTER)), *_AFTER)
 WINDOW_REACH = max(GROUPS[-1])
+
+
+def groups_within(reach: int) -> slice:
+    """Those of `GROUPS` that lie at most `reach` planes away."""
+    beyond = sum(max(group) > reach for group in _AFTER)
+    return slice(beyond, len(GROUPS) - beyond)
 
 
 class Total(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from napari_prl.model.filters import mixed
 from napari_prl.model.strips import in_strips
 from napari_prl.model.tiles import Box
 
@@ -53,22 +54,16 @@ class Posterior:
 
     def variance(self) -> Tensor:
         """(B, H, W)."""
-        covariance = _RAMP_COVARIANCE.to(self.slopes.device, non_blocking=True)
 
         def strip(box: Box) -> list[Tensor]:
             slopes = self.slopes[..., *box.slices]
-            return [_mix(covariance, slopes).mul(slopes).sum(1, keepdim=True)]
+            return [mixed(_RAMP_COVARIANCE, slopes).mul(slopes).sum(1, keepdim=True)]
 
         return in_strips(strip, self.slopes, Box.of(self.slopes.shape), 0, 2 * SEGMENTS)[0][:, 0]
 
     def offsets(self, scores: Tensor) -> Tensor:
         """Quantiles minus the mean at 1-D standard-normal scores: (B, scores, H, W)."""
-        return _mix(ramps(scores), self.slopes)
-
-
-def _mix(weights: Tensor, slopes: Tensor) -> Tensor:
-    mixed = weights.expand(len(slopes), -1, -1).bmm(slopes.flatten(2))
-    return mixed.unflatten(2, slopes.shape[2:])
+        return mixed(ramps(scores), self.slopes)
 
 
 def merge(slopes: Tensor, u: Tensor) -> Tensor:

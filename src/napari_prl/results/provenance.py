@@ -11,7 +11,6 @@ from napari_prl.io.image import Image
 from napari_prl.io.sources import in_memory
 from napari_prl.io.stamps import fingerprint, pixel_fingerprint
 from napari_prl.model.library import default_model
-from napari_prl.model.neighbours import WINDOW_REACH
 
 Record = dict[str, str]
 _DECISIVE = ("weights", "level", "context", "source_id", "axes", "steps", "dtype")
@@ -24,6 +23,7 @@ def of_settings(posterior: ImagePosterior, level: float) -> Record:
         "weights": posterior.engine.digest,
         "level": str(level),
         "context": "none" if context is None else str(context),
+        "reach": str(posterior.plan.reach),
         "version": __version__,
     }
 
@@ -70,7 +70,8 @@ def methods_text(record: Mapping[str, str], tuned: bool) -> str:
     how = "plane by plane"
     if (context := context_of(record)) is not None:
         planes = {"T": "frames", "Z": "slices"}.get(str(context), "planes")
-        how = f"using up to {WINDOW_REACH} neighbouring {planes} on each side as context,"
+        reach = record.get("reach", "7")  # 0.3.0 and 0.4.0 did not record it
+        how = f"using up to {reach} neighbouring {planes} on each side as context,"
     return (
         f"Images were denoised {how} with napari-prl {record['version']}, which builds on "
         f"Probabilistic Residual Learning (Zhang and Jin, 2019), using the {'fine-tuned ' * tuned}"
