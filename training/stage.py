@@ -47,6 +47,11 @@ def run_stage(name: str, trainer: Trainer, **details: Any) -> dict[str, Any]:
     until then they validate worse than the annealed ones that it started from.
     """
     for step in trainer.run():
+        if trainer.spoiled_steps > 10 + step.step / 20:
+            raise FloatingPointError(
+                f"The gradient was not finite in {trainer.spoiled_steps} steps, so those patches "
+                "teach nothing. If the loss is compiled, train without that; else check the data."
+            )
         if step.scores:
             scores = ", ".join(f"{key} {value:.4f}" for key, value in step.scores.items())
             print(f"{name}: step {step.step}, {step.seconds:.0f} s, {scores}", flush=True)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import napari_prl
 from benchmarks.tables import tables
-from napari_prl.learn.loop import Recipe, Trainer
+from napari_prl.learn.loop import Recipe, Trainer, compiled
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import Neighbours
@@ -92,6 +92,17 @@ def test_only_an_annealed_stage_goes_back_to_its_best_weights(pictures, final_ra
     )
     assert run_stage("", trainer)["validation"]["step"] == step
     assert network.stem.weight.equal(start) == (step == 0)
+
+
+def test_a_stage_stops_if_its_gradients_are_not_finite(pictures):
+    network = CalibratedPRL(CalibratedArchitecture(widths=(4,), blocks=(1,)))
+    network.stem.weight.register_hook(lambda gradient: gradient * torch.nan)
+    batches = Photographs(pictures, "train", Level("poisson", 2), 16, 2)
+    trainer = Trainer(
+        network, batches, lambda _: {"loss": 0}, Recipe(steps=20), torch.device("cpu")
+    )
+    with pytest.raises(FloatingPointError, match="not finite in 11 steps"):
+        run_stage("", trainer)
 
 
 def test_pretraining_from_scratch_then_a_level_then_the_tables(pictures, tmp_path, capsys):
@@ -177,8 +188,10 @@ def test_batches_mix_planes_alone_with_planes_in_context(pictures):
 def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
     torch.manual_seed(0)
     network = CalibratedPRL(
-        CalibratedArchitecture(widths=(4,), blocks=(0,), context=True, noise_floor=True, grain=True)
-    )
+        CalibratedArchitecture(
+            widths=(4,), blocks=(0,), context=True, reach=15, noise_floor=True, grain=True
+        )
+    ).to(memory_format=torch.channels_last)
     for layer in (
         network.context_stem,
         network.context_cues,
@@ -190,17 +203,17 @@ def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
         network.grain_cues,
     ):
         torch.nn.init.normal_(layer.weight, std=0.1)
-    stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (32, 32)), (15, 32, 32))).float()
-    neighbours = Neighbours.batch([Neighbours.around(stack, 7)], (32, 32))
+    stack = torch.tensor(rng.poisson(rng.uniform(1, 9, (32, 32)), (31, 32, 32))).float()
+    neighbours = Neighbours.batch([Neighbours.around(stack, 15)], (32, 32))
 
     def score():
-        posterior = network(stack[7:8], neighbours=neighbours)
+        posterior = network(stack[15:16], neighbours=neighbours)
         parts = (posterior.mean - stack.mean(0), posterior.slopes, posterior.loadings[:, 0])
         return sum(part.square().mean() for part in parts)
 
     names, weights = zip(*network.named_parameters(), strict=True)
-    eager, compiled = (torch.autograd.grad(f(), weights) for f in (score, torch.compile(score)))
-    for name, one, other in zip(names, eager, compiled, strict=True):
+    eager, fast = (torch.autograd.grad(f(), weights) for f in (score, compiled(score)))
+    for name, one, other in zip(names, eager, fast, strict=True):
         assert (one - other).norm() < 0.01 * one.norm(), name
 
 

@@ -67,6 +67,11 @@ class Step:
     scores: Validated | None
 
 
+def compiled[**P](loss: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """On the CPU, torch 2.16 gets the fusion's gradient wrong unless sums of eight are unrolled."""
+    return torch.compile(loss, options={"unroll_reductions_threshold": 9})
+
+
 def drafted(network: Generator, validate: Callable[[Generator], Validated]) -> Validated:
     """Validate with the network's cheaper posterior."""
     network.draft = True
@@ -96,6 +101,7 @@ class Trainer:
         self.batches, self.validate, self.recipe = batches, validate, recipe
         self.device, self.checkpoint = device, checkpoint
         self.step, self.seconds = 0, 0.0
+        self.spoiled_steps = 0  # with a gradient that was not finite, and so was left out
         self.history: list[Validated] = []
         self.best = self._weights()
 
@@ -106,7 +112,7 @@ class Trainer:
         ]
         if hidden:
             self._optimisers.append(Muon(hidden, recipe.muon_rate))
-        self._loss = torch.compile(network.loss) if recipe.compile else network.loss
+        self._loss = compiled(network.loss) if recipe.compile else network.loss
         if checkpoint is not None and checkpoint.exists():
             self._resume(checkpoint)
 
@@ -149,6 +155,7 @@ class Trainer:
         parts = list(batch.split(recipe.clip_patches)) if recipe.clip_patches else [batch]
         parameters = list(self.network.train().parameters())
         losses, gradients = zip(*(self._clipped(part, rng) for part in parts), strict=True)
+        self.spoiled_steps += any(some is None for some in gradients)
         if finite := [some for some in gradients if some is not None]:
             for parameter, *some in zip(parameters, *finite, strict=True):
                 reached = [gradient for gradient in some if gradient is not None]
