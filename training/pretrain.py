@@ -13,7 +13,9 @@ from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.file import Model, read_model
 from napari_prl.model.guarded import without_guard
 from napari_prl.model.neighbours import WINDOW_REACH
+from training import corpus
 from training.farther import farther
+from training.large import WithLargePlanes
 from training.revive import revive
 from training.stacks import StackMixture
 from training.stage import checkpoint_beside, held_out, run_stage, validate
@@ -84,6 +86,7 @@ def pretrain(
     batches: Batches = StackMixture(data, "train", patch, batch // max(1, reuse), specimens, alone)
     if reuse:
         batches = Replay(batches, batch, kept=100 * batch, workers=batch, device=place)
+    batches = WithLargePlanes(batches, corpus.Shelf(corpus.specimens(specimens, "train"), 128))
     held = held_out(validation, min(2 * batch, 24), place)
     if start and alone < 1 and not checkpoint_beside(output).exists():
         print(f"{revive(model.network.to(place), held[:8])} dead units start afresh")

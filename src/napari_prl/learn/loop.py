@@ -69,7 +69,7 @@ class Step:
 
 def compiled[**P](loss: Callable[P, Tensor]) -> Callable[P, Tensor]:
     """On the CPU, torch 2.16 gets the fusion's gradient wrong unless sums of eight are unrolled."""
-    return torch.compile(loss, options={"unroll_reductions_threshold": 9})
+    return torch.compile(loss, dynamic=False, options={"unroll_reductions_threshold": 9})
 
 
 def drafted(network: Generator, validate: Callable[[Generator], Validated]) -> Validated:
