@@ -22,6 +22,7 @@ from napari_prl.simulate.specimens import specimen
 from training import corpus
 from training.farther import farther
 from training.guard import fit_guard
+from training.large import WithLargePlanes
 from training.levels import Level, Photographs
 from training.mixture import has_contrast
 from training.paper import train_paper
@@ -182,6 +183,18 @@ def test_batches_mix_planes_alone_with_planes_in_context(pictures):
         assert batch.clean.isfinite().all()
         assert all(has_contrast(patch) for patch in batch.noisy.numpy())
     torch.testing.assert_close(batches(np.random.default_rng(seed)), batch, equal_nan=True)
+
+
+def test_large_dim_planes_now_and_then_take_the_place_of_a_batch():
+    usual = Batch(*torch.zeros(2, 4, 32, 32))
+    batches = WithLargePlanes(lambda _: usual, corpus.Shelf(corpus.specimens(2, "train"), 64))
+    drawn = [batches(np.random.default_rng(seed)) for seed in range(100)]
+    large = [batch for batch in drawn if batch is not usual]
+    assert 3 < len(large) < 20
+    for batch in large:
+        assert batch.noisy.shape == batch.clean.shape == (2, 256, 256)
+        assert batch.clean.mean() < 0.21
+        assert all(has_contrast(plane) for plane in batch.noisy.numpy())
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")

@@ -15,7 +15,7 @@ _SCORES = (-3.5, -2.6, -1.96, -1.3, -0.67, 0.67, 1.3, 1.96, 2.6, 3.5)
 _WINDOW_SIDES = ((1, 4), (2, 14), (8, 56))  # one window shape is drawn from each range
 _HARM_BLOCK = 12
 _CLEAREST = 25
-_BEST_RATIO = 0.005  # gains past 23 dB count for little, so that flat patches do not rule
+_BEST_RATIO = 0.002  # gains past 27 dB count for little, so that flat patches do not rule
 _SMOOTHEST = 2e-4  # the same for the finest detail alone
 
 Windows = list[tuple[Tensor, Tensor]]
