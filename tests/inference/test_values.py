@@ -67,6 +67,12 @@ def test_flat_fields_keep_their_total(rng, photons):
     assert run(counts).mean.sum() == pytest.approx(counts.sum(), rel=0.005)
 
 
+@pytest.mark.parametrize("photons", [0.0005, 0.003, 0.02])
+def test_a_few_photons_in_a_large_plane_keep_their_total(rng, photons):
+    counts = rng.poisson(photons, (384, 384))
+    assert run(counts).mean.sum() == pytest.approx(counts.sum(), rel=0.1)
+
+
 @pytest.mark.parametrize("photons", [0.02, 0.2])
 def test_sparse_counts_keep_their_uncertainty_and_no_negative_bound(rng, photons):
     result = run(rng.poisson(photons, (128, 128)))

@@ -130,7 +130,8 @@ def _reshaped(removed: Removed) -> Finding | None:
     if len(skews := removed.skews()) < 2 or max(removed.correlation(1)) > 0.1:
         return None
     (dim, error, _), (bright, _, photons) = skews
-    if dim < -max(0.04 if bright < 0 else 0.12, 4 * error):
+    # A curve lowers the skew at every brightness.
+    if dim < -max(0.04 if bright < 0 else 0.12, 4 * error) and bright < 0.5:
         seen = "The noise is skewed downward, as after a gamma or another non-linear curve"
         return Finding("non-linear", seen, _USE_RAW)
     if 0.25 < dim < 0.7 and 0.75 * dim < bright < 0.7 and bright > 1.5 * photons + 0.03:
