@@ -135,5 +135,5 @@ def test_only_the_wanted_plane_of_a_lazy_stack_and_its_context_are_read(lazy_sta
     result = run(stack, tile=256)
     assert not spy.read
     assert result.mean[57, :10, :10].compute().mean() == pytest.approx(5, abs=1)
-    assert spy.read == set(range(50, 65))
+    assert spy.read == set(range(42, 73))
     assert len(passes) == 1

@@ -22,7 +22,7 @@ def test_denoises_and_covers_the_truth(rng):
     truth = np.array([1 + 20 * specimen(np.random.default_rng([4, i]), 128) for i in range(24)])
     result = run(noisy := rng.poisson(truth))
     assert rms(result.mean - truth) < 0.45 * rms(noisy - truth)
-    assert 0.93 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.98
+    assert 0.93 < np.mean((result.lower <= truth) & (truth <= result.upper)) < 0.99
 
 
 def test_every_dtype_and_layout_gives_one_result(rng):

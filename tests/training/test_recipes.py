@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import napari_prl
 from benchmarks.tables import tables
-from napari_prl.learn.loop import Recipe, Trainer, compiled
+from napari_prl.learn.loop import Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.generator import Batch
 from napari_prl.model.neighbours import Neighbours
@@ -225,7 +225,7 @@ def test_compiled_and_eager_gradients_agree_layer_by_layer(rng):
         return sum(part.square().mean() for part in parts)
 
     names, weights = zip(*network.named_parameters(), strict=True)
-    eager, fast = (torch.autograd.grad(f(), weights) for f in (score, compiled(score)))
+    eager, fast = (torch.autograd.grad(f(), weights) for f in (score, torch.compile(score)))
     for name, one, other in zip(names, eager, fast, strict=True):
         assert (one - other).norm() < 0.01 * one.norm(), name
 

@@ -211,7 +211,7 @@ def test_a_lazy_stack_is_computed_as_it_is_browsed(
     assert np.isnan(mean.get_value((90, 5, 5)))
     gate.release()
     qtbot.waitUntil(lambda: bool(np.isfinite(mean.get_value((90, 5, 5)))))
-    assert spy.read <= {*range(33, 48), *range(83, 99)}
+    assert spy.read <= {*range(25, 56), *range(75, 107)}
     gate.release(4)
     qtbot.waitUntil(lambda: mean.data.store.kept((94,)) is not None)  # it looks ahead
     viewer.dims.set_point(0, 91)

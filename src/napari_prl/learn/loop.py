@@ -67,11 +67,6 @@ class Step:
     scores: Validated | None
 
 
-def compiled[**P](loss: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """On the CPU, torch 2.16 gets the fusion's gradient wrong unless sums of eight are unrolled."""
-    return torch.compile(loss, dynamic=False, options={"unroll_reductions_threshold": 9})
-
-
 def drafted(network: Generator, validate: Callable[[Generator], Validated]) -> Validated:
     """Validate with the network's cheaper posterior."""
     network.draft = True
@@ -112,7 +107,7 @@ class Trainer:
         ]
         if hidden:
             self._optimisers.append(Muon(hidden, recipe.muon_rate))
-        self._loss = compiled(network.loss) if recipe.compile else network.loss
+        self._loss = torch.compile(network.loss, dynamic=False) if recipe.compile else network.loss
         if checkpoint is not None and checkpoint.exists():
             self._resume(checkpoint)
 

@@ -217,7 +217,7 @@ class NoiseModel:
             plainest = [_plainest(found, curve) for found in sample]
             plain = [where for where, _ in plainest]
             # The posterior's own errors could account for a correlation up to its open share.
-            least = max(0.025, 0.8 * float(np.mean([open_share for _, open_share in plainest])))
+            least = max(0.025, float(np.mean([open_share for _, open_share in plainest])))
             curve = _by_finest_detail(sample, plain, curve)
         banding = _banding(draws, 0), _banding(draws, 1)
         correlation = _correlation(draws, plain, curve, banding, least)

@@ -156,7 +156,10 @@ class CalibratedPRL(Generator):
         fused = None
         if neighbours is not None and self.architecture.context:
             unit = unit.clamp_min(1e-6)  # neighbours may be far brighter than the plane
-            fused = self.fusion(values, known, detail, unit, neighbours)
+            fuse = self.fusion.forward
+            if torch.compiler.is_compiling():  # torch 2.13 and 2.16 compile its gradient wrongly
+                fuse = torch.compiler.disable(fuse)
+            fused = fuse(values, known, detail, unit, neighbours)
             values = values + fused.shift * unit
             detail = (values - box_sum(values, _BACKGROUND) / wide) * known
         fine = (values - box_sum(values, 3) / close) * known / unit

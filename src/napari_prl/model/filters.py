@@ -38,16 +38,5 @@ def mixed(matrix: Tensor, channels: Tensor) -> Tensor:
 
 
 def doubled(values: Tensor) -> Tensor:
-    """Bilinear upsampling by two.
-
-    torch 2.13 compiles `F.interpolate` to a wrong gradient on the CPU, silently. So under the
-    compiler it is spelled out in slices.
-    """
-    if not torch.compiler.is_compiling():
-        return F.interpolate(values, scale_factor=2, mode="bilinear")
-    for _ in range(2):
-        before = torch.cat([values[..., :1], values[..., :-1]], -1)
-        after = torch.cat([values[..., 1:], values[..., -1:]], -1)
-        halves = [values.lerp(before, 0.25), values.lerp(after, 0.25)]
-        values = torch.stack(halves, -1).flatten(-2).mT
-    return values
+    """Bilinear upsampling by two."""
+    return F.interpolate(values, scale_factor=2, mode="bilinear")
