@@ -259,3 +259,13 @@ def test_a_tiny_spot_beside_another_is_no_hot_pixel(rng):
     light[36:38, 35:37] += 600
     plane = torch.tensor(rng.poisson(light[None])).float()
     assert without_hot_pixels(plane)[0, 32, 32] > 2000
+
+
+@pytest.mark.parametrize("place", [(0, 0), (0, 32)])
+def test_a_tiny_spot_at_the_edge_is_no_hot_pixel(rng, place):
+    squared = np.square(np.indices((64, 64)) - np.reshape(place, (2, 1, 1))).sum(0)
+    spot, noise = 30_000 * 0.03**squared, rng.normal(0, 620, squared.shape) * (squared > 2)
+    planes = torch.tensor(noise + np.stack([spot, spot * (squared == 0)])).float()
+    kept, removed = without_hot_pixels(planes)[:, *place]
+    assert kept > 25_000
+    assert removed < 2000

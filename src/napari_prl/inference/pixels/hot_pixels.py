@@ -20,10 +20,12 @@ def _highest_neighbour(planes: Tensor) -> Tensor:
 
 
 def _sides_and_corners(planes: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the four pixels beside each, and of the four at its corners."""
-    padded = F.pad(planes.nan_to_num(0, 0, 0), (1, 1, 1, 1))
-    rows, columns = padded[:, :-2] + padded[:, 2:], padded[..., :-2] + padded[..., 2:]
-    return (rows[..., 1:-1] + columns[:, 1:-1]) / 4, (rows[..., :-2] + rows[..., 2:]) / 4
+    """The mean of the known pixels beside each, and of those at its corners."""
+    padded = F.pad(torch.stack([planes.nan_to_num(0, 0, 0), planes.isfinite()]), (1, 1, 1, 1))
+    rows, columns = padded[..., :-2, :] + padded[..., 2:, :], padded[..., :-2] + padded[..., 2:]
+    sums = rows[..., 1:-1] + columns[..., 1:-1, :], rows[..., :-2] + rows[..., 2:]
+    sides, corners = (total / count.clamp_min(1) for total, count in sums)
+    return sides, corners
 
 
 def _blocks(planes: Tensor) -> Tensor:
