@@ -18,7 +18,7 @@ from training.farther import farther
 from training.large import WithLargePlanes
 from training.revive import revive
 from training.stacks import StackMixture
-from training.stage import checkpoint_beside, held_out, run_stage, validate
+from training.stage import calibrate, checkpoint_beside, held_out, run_stage, validate
 from training.workers import Replay
 
 
@@ -26,7 +26,7 @@ def _with_every_layer(start: Model | None) -> Model:
     """Layers that `start` lacks begin with no effect. A guard is left off: it is fitted afresh."""
     architecture = start.network.architecture if start else CalibratedArchitecture()
     every = dict.fromkeys(("context", "noise_floor", "grain"), True)
-    changes = {"guard": False, "reach": WINDOW_REACH}
+    changes = {"guard": False, "pooled_odds": False, "reach": WINDOW_REACH}
     network = CalibratedPRL(architecture.model_copy(update=every | changes))
     if start:
         weights = without_guard(start.network).state_dict()
@@ -99,9 +99,10 @@ def pretrain(
         checkpoint_beside(output),
     )
     sources = f"Train400, public micrographs and stacks, and {specimens} simulated specimens"
-    model.provenance.append(
-        run_stage("pretraining", trainer, patch=patch, batch=batch, reuse=reuse, data=sources)
-    )
+    record = run_stage("pretraining", trainer, patch=patch, batch=batch, reuse=reuse, data=sources)
+    if not final_rate:
+        record["widened"] = calibrate(model.network, held)
+    model.provenance.append(record)
     model.save(output, overwrite=True)
 
 

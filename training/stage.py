@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import stats
+from torch import Tensor
 
 from napari_prl.learn.loop import Batches, Trainer, Validated
 from napari_prl.model import losses
 from napari_prl.model.generator import Batch, Generator
+from napari_prl.model.posterior import Posterior
 from training.workers import in_workers
 
 
@@ -24,6 +26,11 @@ def held_out(batches: Batches, count: int, device: torch.device) -> list[Batch]:
     return [batch.to(device) for batch in drawn]
 
 
+def _reaches(posterior: Posterior) -> tuple[Tensor, ...]:
+    """From the mean to the lower and to the upper bound of 95%."""
+    return posterior.offsets(torch.tensor(stats.norm.interval(0.95)).to(posterior.mean)).unbind(1)
+
+
 def validate(network: Generator, batches: list[Batch]) -> Validated:
     """The posterior's loss, the gain over the input in dB, and the coverage at 95%."""
     rng, rows = torch.Generator().manual_seed(0), []
@@ -32,12 +39,24 @@ def validate(network: Generator, batches: list[Batch]) -> Validated:
         loss = losses.posterior_loss(posterior, batch, losses.draw_windows(batch.noisy, rng))
         error = (batch.clean - posterior.mean).masked_fill(batch.noisy.isnan(), torch.nan)
         before, after = (e.square().nanmean((1, 2)) for e in (batch.clean - batch.noisy, error))
-        scores = torch.tensor(stats.norm.interval(0.95)).to(error)
-        lower, upper = posterior.offsets(scores).unbind(1)
+        lower, upper = _reaches(posterior)
         inside = ((lower <= error) & (error <= upper)).sum() / error.isfinite().sum()
         gain = (10 * (before / after).log10()).clamp(-25, 25).nanmean()
         rows.append([float(loss), float(gain), float(inside)])
     return dict(zip(("loss", "gain_db", "coverage"), np.mean(rows, 0).tolist(), strict=True))
+
+
+@torch.no_grad()
+def calibrate(network: Generator, batches: list[Batch]) -> float:
+    """Scale the intervals to hold 95% of these batches' pixels, and return the factor."""
+    needed = []
+    for batch in batches:
+        posterior = network(batch.noisy, joint=False, neighbours=batch.neighbours)
+        error, (lower, upper) = batch.clean - posterior.mean, _reaches(posterior)
+        needed.append((error / torch.where(error < 0, lower, upper))[~batch.noisy.isnan()].abs())
+    factor = float(np.quantile(torch.cat(needed).cpu(), 0.95))
+    network.widen(factor)
+    return factor
 
 
 def run_stage(name: str, trainer: Trainer, **details: Any) -> dict[str, Any]:

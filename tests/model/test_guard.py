@@ -4,9 +4,10 @@ import torch
 from scipy import ndimage
 
 import napari_prl
-from benchmarks import troubles
+from benchmarks import search, troubles
 from napari_prl.learn.scores import coverage
 from napari_prl.model.cells import survey
+from napari_prl.model.guard import pooled_doubt
 from napari_prl.model.guarded import with_guard, without_guard
 
 pytestmark = pytest.mark.filterwarnings("ignore::napari_prl.CheckWarning")
@@ -37,6 +38,32 @@ def test_speckle_that_changes_in_every_frame_is_not_harmed(rng):
     truth = 1000 * speckle(rng, (5, 128, 128), 0.7)
     noisy = rng.poisson(truth)
     assert gain_db(noisy, truth, napari_prl.run(noisy, axes="TYX")) > -0.3
+
+
+@pytest.mark.parametrize("case", [(2, 12), (3, 619), (4, 2633), (4, 2870)])
+def test_no_island_of_bright_texture_is_erased(case):
+    _, noisy, truth = search.drawn(np.random.default_rng(case))
+    assert gain_db(noisy, truth, napari_prl.run(noisy)) > -0.3
+
+
+def test_good_odds_count_only_among_good_ones_and_where_something_was_removed():
+    usable, island = torch.ones(1, 1, 24, 24), torch.zeros(1, 1, 24, 24, dtype=torch.bool)
+    island[..., 9:15, 9:15] = True
+    removed, left = 0 * usable, -8 * usable
+    assert pooled_doubt(torch.where(island, 9.0, 0.0), removed, usable).eq(1).all()
+    assert not pooled_doubt(torch.where(island, 0.0, 9.0), removed, usable).any()
+    alone = pooled_doubt(torch.where(island, 0.0, 9.0), removed.where(island, left), usable)
+    assert alone[island].eq(1).all()
+    assert not pooled_doubt(0 * usable, left, usable).any()
+
+
+def test_tiles_hand_back_what_the_whole_plane_does(rng, truth):
+    wide = np.tile(truth[:96], 4)
+    wide[:, 300:440] = 300 * speckle(rng, (96, 140), 0.6)
+    noisy = rng.poisson(wide)
+    whole, tiled = (napari_prl.run(noisy, tile=tile) for tile in (1024, 128))
+    assert np.mean(whole.mean == noisy) > 0.1
+    assert np.quantile(abs(tiled.mean - whole.mean) / np.sqrt(whole.variance), 0.999) < 0.3
 
 
 def test_a_network_that_overshoots_is_overruled(noisy, truth):

@@ -98,6 +98,15 @@ def test_a_version_5_file_still_gives_its_result():
     )
 
 
+def test_a_version_6_file_still_gives_its_result():
+    """The weights of version 5, with pooled odds, which hand the pixel wholly back."""
+    stack = np.arange(18 * 1600.0).reshape(18, 40, 40) ** 2 % 37
+    result = napari_prl.run(stack, model=VERSION_1.with_stem("version_6"), axes="TYX")
+    assert [float(m[1, 18, 19]) for m in result.maps().values()] == pytest.approx(
+        [27.0, 382.308, 0.0, 64.468], rel=1e-3
+    )
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))

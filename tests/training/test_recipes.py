@@ -14,6 +14,7 @@ from benchmarks.tables import tables
 from napari_prl.learn.loop import Recipe, Trainer
 from napari_prl.model.calibrated import CalibratedArchitecture, CalibratedPRL
 from napari_prl.model.generator import Batch
+from napari_prl.model.guarded import without_guard
 from napari_prl.model.neighbours import Neighbours
 from napari_prl.simulate.detector import detect
 from napari_prl.simulate.overlays import burn_in
@@ -30,7 +31,7 @@ from training.pretrain import pretrain
 from training.revive import revive
 from training.specialise import specialise
 from training.stacks import StackMixture
-from training.stage import run_stage
+from training.stage import calibrate, run_stage, validate
 from training.workers import Replay
 
 
@@ -261,3 +262,13 @@ def test_an_overlay_has_no_noise_and_leaves_the_rest_alone(rng):
     assert 0 < inked.mean() < 0.5
     np.testing.assert_array_equal(noisy[~inked], pair[0][~inked])
     assert np.all(abs(noisy - clean) <= abs(pair[0] - pair[1]) + 1e-3)
+
+
+def test_calibration_brings_coverage_to_95_per_cent(noisy, truth):
+    network = without_guard(napari_prl.load_model().network)
+    network.widen(0.3)
+    batch = Batch(*torch.tensor(np.array([[noisy], [truth]]), dtype=torch.float32))
+    batch.noisy[:, :20] = torch.nan
+    assert calibrate(network, [batch]) > 2
+    with torch.no_grad():
+        assert validate(network, [batch])["coverage"] == pytest.approx(0.95, abs=0.002)

@@ -30,7 +30,8 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
 
     With `context` it also has the layers that use up to `reach` planes on each side, with
     `noise_floor` those that are told the noise floor, and with `grain` those told the statistics
-    of the grain. With `guard`, which needs the grain, it is a `GuardedPRL`.
+    of the grain. With `guard`, which needs the grain, it is a `GuardedPRL`, and with
+    `pooled_odds` that guard also weighs its odds over a wide window.
     """
 
     generator: Literal["calibrated"] = "calibrated"
@@ -41,6 +42,7 @@ class CalibratedArchitecture(BaseModel, frozen=True, extra="forbid"):
     noise_floor: bool = False
     grain: bool = False
     guard: bool = False
+    pooled_odds: bool = False
 
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:

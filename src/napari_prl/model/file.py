@@ -19,9 +19,9 @@ from napari_prl.model.guarded import GuardedPRL
 from napari_prl.model.paper import PaperArchitecture, PaperPRL
 from napari_prl.model.report import Report
 
-# The architecture gained `context` and `noise_floor` in 2, `grain` in 3, `guard` in 4, and
-# `reach` in 5.
-FORMAT_VERSION = 5
+# The architecture gained `context` and `noise_floor` in 2, `grain` in 3, `guard` in 4,
+# `reach` in 5, and `pooled_odds` in 6.
+FORMAT_VERSION = 6
 _KEY = "napari_prl"
 
 

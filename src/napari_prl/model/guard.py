@@ -17,8 +17,7 @@ from napari_prl.model.filters import box_sum
 from napari_prl.model.posterior import Posterior
 
 _WINDOWS = (5, 11)  # sides, in cells
-# In cells: the statistics' own reach, the widest window, the consensus, and interpolation.
-REACH = 1 + _WINDOWS[-1] // 2 + _WINDOWS[0] // 2 + 1
+_POOL = 17  # the widest that a tile's margin holds
 LEVELS = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)  # of the gauge's quantiles
 _LAYOUT = 4
 _PLANE_CUES = 3 * (SURVEYED + grain.STATISTICS) + _LAYOUT
@@ -28,6 +27,9 @@ _CONSENSUS = (0.2, 0.4)  # where this share of its surroundings is handed back, 
 # D's result fades out between these log odds of gain over harm, and between these ratios of the
 # power that it removes to the noise's, at the gauge's level `_LIKELY`.
 _DOUBT, _EXCESS, _LIKELY = (1.5, 0.5), (1.5, 2.0), 0.75
+# Likewise for the mean of the log odds in the pool. Each counts within these bounds, and fades out
+# between these logs of what D removed over the floor.
+_POOLED_DOUBT, _POOLED_BOUNDS, _TOUCHED = (3.5, 2.5), (-4.0, 8.0), (-3.0, -1.0)
 
 
 def _in_windows(statistics: Tensor, found: Cells) -> list[Tensor]:
@@ -67,6 +69,17 @@ def _ramp(values: Tensor, start: float, end: float) -> Tensor:
     return ((values - start) / (end - start)).clamp(0, 1)
 
 
+def pooled_doubt(odds: Tensor, taken: Tensor, usable: Tensor) -> Tensor:
+    """From 0 to 1, by the mean log odds of the cells far around that D changed.
+
+    Over a texture that looks nearly like noise, the odds waver about even. Wherever they happened
+    to be good, an island would be erased. Over real noise they are good throughout.
+    """
+    weights = usable * _ramp(taken, *_TOUCHED)
+    shortfall = _POOLED_BOUNDS[1] - odds.clamp(*_POOLED_BOUNDS)  # so an empty pool has no doubt
+    return _ramp(_POOLED_BOUNDS[1] - around(shortfall, weights, _POOL), *_POOLED_DOUBT)
+
+
 def _perceptron(*widths: int) -> nn.Sequential:
     layers = nn.Sequential()
     for inputs, outputs in itertools.pairwise(widths):
@@ -83,8 +96,11 @@ class Guard(nn.Module):
 
     width: Tensor  # scales every interval
 
-    def __init__(self) -> None:
+    def __init__(self, pools: bool) -> None:
         super().__init__()
+        self.pools = pools
+        # In cells: the statistics' own reach, the widest window, the consensus, and interpolation.
+        self.reach = 1 + _WINDOWS[-1] // 2 + (_POOL if pools else _WINDOWS[0]) // 2 + 1
         self.gauge = _perceptron(_PLANE_CUES, 128, 128, 64, len(LEVELS))
         self.verdict = _perceptron(len(LEVELS) + _LAYOUT + _REMOVAL_CUES, 64, 64, 3)
         self.register_buffer("width", torch.ones(()))
@@ -105,6 +121,8 @@ class Guard(nn.Module):
         distrust = torch.maximum(_ramp(odds, *_DOUBT), _ramp(excess.clamp_max(9).exp(), *_EXCESS))
         doubted_nearby = around(distrust, found.usable, _WINDOWS[0])
         distrust = torch.maximum(distrust, _ramp(doubted_nearby, *_CONSENSUS))
+        if self.pools:
+            distrust = torch.maximum(distrust, pooled_doubt(odds, removed.taken, found.usable))
         unjudged = ~judged(found)
         distrust = distrust.masked_fill(unjudged, 0)
         kept = kept.clamp(0, 12).exp().masked_fill(unjudged, 1)

@@ -30,7 +30,7 @@ class GuardedPRL(CalibratedPRL):
 
     def __init__(self, architecture: CalibratedArchitecture) -> None:
         super().__init__(architecture)
-        self.guard = guard.Guard()
+        self.guard = guard.Guard(architecture.pooled_odds)
 
     def forward(
         self,
@@ -40,7 +40,7 @@ class GuardedPRL(CalibratedPRL):
         neighbours: Neighbours | None = None,
     ) -> Posterior:
         seen, wanted = self._see(image, neighbours), Box.of(image.shape, core)
-        cells = wanted.halved().halved().halved().grown(guard.REACH)
+        cells = wanted.halved().halved().halved().grown(self.guard.reach)
         box = cells.scaled(CELL) & Box.of(seen.plane.shape)
         posterior, found, removed, *cues = self._examine(seen, box, joint)
         plane = posterior.mean.lerp(seen.plane[:, 0, *box.slices], seen.known[:, 0, *box.slices])
@@ -78,9 +78,12 @@ def _surveyed(seen: Seen, box: Box) -> tuple[Cells, Tensor]:
     return found, guard.plane_cues(found, grain)
 
 
-def _rebuilt[Kind: CalibratedPRL](network: CalibratedPRL, kind: type[Kind]) -> Kind:
+def _rebuilt[Kind: CalibratedPRL](
+    network: CalibratedPRL, kind: type[Kind], pooled_odds: bool = False
+) -> Kind:
+    changes = {"guard": kind is GuardedPRL, "pooled_odds": pooled_odds}
     with torch.random.fork_rng(devices=[]):  # initialisation must not use up the user's seed
-        rebuilt = kind(network.architecture.model_copy(update={"guard": kind is GuardedPRL}))
+        rebuilt = kind(network.architecture.model_copy(update=changes))
     rebuilt.load_state_dict(network.state_dict(), strict=False)
     return rebuilt.train(network.training)
 
@@ -97,7 +100,7 @@ def without_guard(network: Generator) -> Generator:
 def with_guard(network: Generator, like: GuardedPRL | None = None) -> GuardedPRL:
     """A copy of a calibrated generator with no guard, and with that of `like` or a new one."""
     assert isinstance(network, CalibratedPRL)
-    guarded = _rebuilt(network, GuardedPRL)
+    guarded = _rebuilt(network, GuardedPRL, pooled_odds=like is None or like.guard.pools)
     if like is not None:
         guarded.guard.load_state_dict(like.guard.state_dict() | {"width": torch.ones(())})
     return guarded
