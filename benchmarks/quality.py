@@ -43,10 +43,11 @@ def real(data: Path, model: Model) -> None:
             scores = [psnr(plane, target, span) for plane in (noisy, result.mean)]
             bounds, noise = (result.lower, result.upper), reference_variance(noisy, matched, folder)
             scores += [inside.mean(), allowing(matched, result.mean, bounds, noise)]
+            scores += [_inside(result, matched, level).mean() for level in (0.5, 0.8)]
             rows += [(label, *scores) for label in [group, "FMD, all"][: 1 + (folder == "fmd")]]
             for by, brightness in (("reference", matched), ("mean", result.mean)):
                 deciles.setdefault((group, by), []).append(_by_decile(inside, brightness))
-    columns = ["set", "input dB", "dB", "95% coverage", "with the reference's noise"]
+    columns = ["set", "input dB", "dB", "95% coverage", "with the reference's noise", "50%", "80%"]
     table = pd.DataFrame(rows, columns=columns)
     show("Real pairs", table.groupby("set").mean())
     means = {key: np.mean(values, 0) for key, values in deciles.items()}

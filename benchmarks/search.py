@@ -14,6 +14,7 @@ import typer
 from matplotlib.figure import Figure
 from scipy import ndimage
 from skimage import draw, segmentation
+from skimage.measure import block_reduce
 
 from benchmarks.common import Pixels, show
 from benchmarks.troubles import DETECTORS
@@ -23,6 +24,11 @@ from napari_prl.simulate.draws import log_uniform
 
 _SIDE = 160
 _FINE = 2 * _SIDE
+_SQUARE = 8  # the side of the regions that are measured
+_SQUARES = np.kron(
+    np.arange((_SIDE // _SQUARE) ** 2).reshape(-1, _SIDE // _SQUARE) + 1,
+    np.ones((_SQUARE, _SQUARE), int),
+)
 _LEAST_PHOTONS = 200  # in the whole image: with fewer, an error ratio is mostly chance
 Rng = np.random.Generator
 
@@ -115,13 +121,16 @@ def search(
         result = run(noisy, loaded)
         gain = 10 * np.log10(np.mean((noisy - truth) ** 2) / np.mean((result.mean - truth) ** 2))
         covered = 100 * coverage(truth, result.lower, result.upper)
-        rows.append(about | {"gain dB": gain, "coverage": covered})
+        regions, true = result.regions(_SQUARES), block_reduce(truth, _SQUARE, np.mean).ravel()
+        held = 100 * coverage(true, regions["lower"].to_numpy(), regions["upper"].to_numpy())
+        rows.append(about | {"gain dB": gain, "coverage": covered, "of regions": held})
     table = pd.DataFrame(rows)
     show("Most harmed", worst := table.nsmallest(12, "gain dB"))
     show("Least covered", table.nsmallest(12, "coverage"))
     table["% harmed by 0.3 dB"] = 100.0 * (table["gain dB"] < -0.3)
     table["% covered under 85%"] = 100.0 * (table["coverage"] < 85)
-    scores = table.columns[-4:]
+    table["% of regions under 85%"] = 100.0 * (table["of regions"] < 85)
+    scores = table.columns[-6:]
     for by in ("scene", "detector"):
         show(f"Means by {by}", table.groupby(by)[scores].mean())
     show("All", table[scores].agg(["mean", "min"]))

@@ -28,6 +28,23 @@ def test_cells_of_one_plane_are_unbiased_and_covered(rng, detector, height, floo
     assert_honest(table, offset + gain * ndimage.mean(light, labels, table["label"]))
 
 
+def test_noise_that_is_handed_back_is_not_taken_for_white(rng, monkeypatch):
+    monkeypatch.setattr("napari_prl.model.guard.pooled_doubt", lambda odds, *_: odds * 0 + 1)
+    result = run(noisy := DETECTORS["correlated"][0](rng, 300 * (1 + cells(rng)[0])))
+    np.testing.assert_allclose(result.mean, noisy, rtol=1e-5)
+    assert result.photometry.noise(()).correlation.sum() > 2.5
+
+
+def test_correlated_noise_is_found_on_structure_that_fills_the_field(rng):
+    light = 3e4 * np.exp(3 * ndimage.gaussian_filter(rng.normal(size=(192, 192)), 3))
+    found = {
+        name: run(DETECTORS[name][0](rng, light)).photometry.noise(()).correlation.sum()
+        for name in ("photon counter", "correlated")
+    }
+    assert found["photon counter"] < 1.2
+    assert found["correlated"] > 2
+
+
 @pytest.mark.parametrize("detector", ["photon counter", "camera"])
 def test_net_means_dff_and_ratios_of_a_movie(rng, detector):
     (detect, gain, _), (shape, labels) = DETECTORS[detector], cells(rng, 160)

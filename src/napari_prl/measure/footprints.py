@@ -11,8 +11,9 @@ from scipy import sparse
 
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
+from napari_prl.measure.correlation import LAGS
 from napari_prl.measure.estimates import Estimate
-from napari_prl.measure.noise import LAGS, NoiseModel
+from napari_prl.measure.noise import NoiseModel
 from napari_prl.measure.variance import Values
 from napari_prl.model.tiles import Box
 
