@@ -36,7 +36,7 @@ class MovingShelf:
     def patch(self, rng: np.random.Generator) -> Source:
         recorded = self._stacks and chance(rng, self._share)
         source = self._recorded(rng) if recorded else self._invented(rng)
-        movie = motion.shimmer(rng, source.image) if chance(rng, 0.3) else source.image
+        movie = motion.shimmer(rng, source.image) if chance(rng, 0.35) else source.image
         movie = movie * motion.illumination(rng, PLANES)
         return Source(movie.reshape(-1, self.side).astype(np.float32), source.own_noise)
 
@@ -65,7 +65,7 @@ class MovingShelf:
             count = rng.choice([2, 3, PLANES, PLANES])
             images = np.stack([layer(0)[0] * log_uniform(rng, 0.3, 3) for _ in range(count)])
             return Source(images[np.arange(PLANES) % count], 2 * float(np.mean(noises)))
-        if self._sparse and chance(rng, 0.45):
+        if self._sparse and chance(rng, 0.6):
             return Source(motion.firing(rng, PLANES, self.side) * log_uniform(rng, 0.02, 0.5))
         if self._sparse and chance(rng, 0.7):
             return Source(motion.particles(rng, PLANES, self.side))

@@ -17,10 +17,10 @@ from training.movies import PLANES, MovingShelf, with_flaws
 
 MOVING_SHARES = {
     "photograph": 0.04,
-    "micrograph": 0.38,
-    "specimen": 0.24,
+    "micrograph": 0.36,
+    "specimen": 0.21,
     "bright_specimen": 0.02,
-    "faint_spots": 0.17,
+    "faint_spots": 0.22,
     "beads": 0.03,
     "texture": 0.05,
     "sharp_texture": 0.02,

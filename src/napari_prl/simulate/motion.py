@@ -88,7 +88,7 @@ def shimmer(rng: np.random.Generator, movie: Pixels) -> Pixels:
     memory = 0 if chance(rng, 0.6) else rng.uniform(0.4, 1.5)
     grain = log_uniform(rng, 0.9, 3)
     change = ndimage.gaussian_filter(normal(rng, movie.shape), (memory, grain, grain), truncate=3)
-    size = movie.clip(0) ** rng.uniform(0.3, 1) * log_uniform(rng, 0.008, 0.15) / change.std()
+    size = movie.clip(0) ** rng.uniform(0.3, 1) * log_uniform(rng, 0.01, 0.35) / change.std()
     return (movie + size * change).clip(0)
 
 
