@@ -191,7 +191,7 @@ def check(
                 close_files(image)
             name = one.place if len(one.images) == 1 else one.place.with_name(image.name)
             verdict = f"{name}: {'ok' if found.ok else 'not ok'} (gain {gains})"
-            print(verdict, *found.findings, sep="\n  ", flush=True)
+            print(verdict, *found.findings, *found.notices, sep="\n  ", flush=True)
             summary.written.append(image.name)
             agreed &= found.ok
     print(summary)

@@ -53,3 +53,15 @@ def test_findings_come_unasked(noisy, tmp_path, monkeypatch):
     monkeypatch.setattr("napari_prl.results.result._CHECKED_PIXELS", 0)
     with pytest.warns(CheckWarning, match="median filter"):
         run(smooth)
+
+
+def test_an_image_that_is_left_as_it_came_says_so_and_is_ok(noisy, rng, tmp_path):
+    fields = ndimage.gaussian_filter(rng.normal(size=(2, 128, 128)), 0.7, axes=(1, 2))
+    tifffile.imwrite(tmp_path / "speckle.tif", rng.poisson(5000 * np.sum(fields**2, 0)) * 1.0)
+    said = "% of the pixels are left as they came"
+    assert said in repr(run(tmp_path / "speckle.tif").check())
+    for command in (["check"], ["denoise", "-o", str(tmp_path / "out")]):
+        done = CliRunner().invoke(app, [*command, str(tmp_path / "speckle.tif")])
+        assert (done.exit_code, said in done.stdout) == (0, True)
+    for plain in (noisy, rng.poisson(0.002, (128, 128))):
+        assert not run(plain).check().notices

@@ -1,7 +1,7 @@
 """A fixed sample of an image, on which its noise is fitted and its result is checked."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +19,7 @@ from napari_prl.model.tiles import Box, split
 _SIDE = 512
 SAMPLE_PIXELS = 3 * _SIDE**2
 _MOST_PLANES = 12
+_NEXT_TO_NOTHING = 0.01  # of the posterior's SD
 
 Place = tuple[Plane, Box]
 Moments = Callable[[Plane, Box], tuple[Map, Map]]  # the posterior's mean and variance
@@ -103,3 +104,12 @@ class Evidence:
     def removed(self) -> Map:
         """The noise that was removed, and 0 where that is unknown."""
         return np.where(self.usable, self.observed - self.mean, 0)
+
+
+def unchanged_share(sample: Sequence[Evidence]) -> float:
+    """The share of the usable pixels that denoising moved by next to nothing."""
+    unchanged = sum(
+        np.count_nonzero(found.usable & (found.removed**2 < _NEXT_TO_NOTHING**2 * found.variance))
+        for found in sample
+    )
+    return unchanged / max(1, sum(np.count_nonzero(found.usable) for found in sample))

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from napari_prl.inference.axes import Plane
 from napari_prl.inference.image_posterior import ImagePosterior
 from napari_prl.inference.patch import Map
-from napari_prl.measure.evidence import Evidence, Moments, channel_of, sample_places
+from napari_prl.measure.evidence import (
+    Evidence,
+    Moments,
+    channel_of,
+    sample_places,
+    unchanged_share,
+)
 from napari_prl.measure.findings import Finding, examine
 from napari_prl.measure.noise import NoiseModel
 from napari_prl.model.tiles import Box
@@ -24,6 +30,7 @@ class Photometry:
         self._samples = Recent[list[Evidence]](2)
         self._noise: dict[Plane, NoiseModel | None] = {}
         self._findings: dict[Plane, list[Finding]] = {}
+        self._unchanged: dict[Plane, float] = {}
         self._lock = threading.RLock()
 
     def _computed(self, plane: Plane, box: Box) -> tuple[Map, Map]:
@@ -53,3 +60,11 @@ class Photometry:
             if channel not in self._findings:
                 self._findings[channel] = examine(self._sample(channel))
             return self._findings[channel]
+
+    def unchanged(self, plane: Plane) -> float:
+        """The share of that channel's pixels that are left as they came."""
+        channel = channel_of(self.image.layout, plane)
+        with self._lock:
+            if channel not in self._unchanged:
+                self._unchanged[channel] = unchanged_share(self._sample(channel))
+            return self._unchanged[channel]

@@ -47,6 +47,7 @@ class Job:
     targets: list[Target]
     record: provenance.Record = field(default_factory=dict)  # filled in when it starts
     findings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     error: Exception | None = None
 
     @property
@@ -179,7 +180,8 @@ class FileBatch:
             yield tile
             if job.error:  # its writer gave up
                 return
-        job.findings = check.finish(job.image).findings
+        checked = check.finish(job.image)
+        job.findings, job.notices = checked.findings, checked.notices
 
     def _computed(self) -> Iterator[tuple[tuple[Job, ImagePosterior], TileMaps | None]]:
         """Each job's tiles, then None."""
@@ -201,6 +203,7 @@ class FileBatch:
                 yield pixels
             self.summary.written.append(name)
             self.summary.notices += [f"{name}: {export.notice}"] * bool(export.notice)
+            self.summary.notices += [f"{name}: {notice}" for notice in job.notices]
             self.summary.findings += [f"{name}: {finding}" for finding in job.findings]
         except Exception as error:
             job.error = error

@@ -17,6 +17,11 @@ from napari_prl.measure.photometry import Photometry
 from napari_prl.model.tiles import Box
 
 _MOST_CHECKED = 8  # channels and positions
+_WORTH_TELLING = 0.3  # of the pixels
+_UNCHANGED = (
+    "{:.0%} of the pixels are left as they came, as their noise is too slight, or too like fine "
+    "texture, to remove safely. If it is this detector's noise, fine-tune the model."
+)
 
 
 def checked_channels(layout: Layout) -> list[Plane]:
@@ -50,21 +55,27 @@ class Check:
         What was seen, where, and what to do.
     details : list of Finding
         The same, each with its `kind`, and its `places`: planes and boxes.
+    notices : list of str
+        What is no fault but may puzzle: that much of an image was left as it came.
     """
 
     findings: list[str]
     details: list[Finding]
+    notices: list[str]
     _photometry: Photometry
 
     @classmethod
     def of(cls, photometry: Photometry, image: Image) -> Self:
-        layout, sentences, details = photometry.image.layout, [], []
+        layout, sentences, details, notices = photometry.image.layout, [], [], []
         for channel in checked_channels(layout):
             name = _name(image, layout, channel)
+            where = f"In {name}: " * bool(name)
             for finding in photometry.findings(channel):
-                sentences.append(f"In {name}: " * bool(name) + finding.sentence)
+                sentences.append(where + finding.sentence)
                 details.append(finding)
-        return cls(sentences, details, photometry)
+            if (share := photometry.unchanged(channel)) > _WORTH_TELLING:
+                notices.append(where + _UNCHANGED.format(share))
+        return cls(sentences, details, notices, photometry)
 
     @property
     def ok(self) -> bool:
@@ -81,8 +92,12 @@ class Check:
         """Image units for each photon, as fitted: a number, or an array for several channels."""
         return self.gains[0] if len(self.gains) == 1 else np.array(self.gains)
 
+    def sentences(self) -> list[str]:
+        """The findings and the notices, or else that all is well."""
+        return [*self.findings, *self.notices] or ["The photons agree with the result."]
+
     def __repr__(self) -> str:
-        return "\n".join(self.findings) or "The photons agree with the result."
+        return "\n".join(self.sentences())
 
 
 class PassingCheck:

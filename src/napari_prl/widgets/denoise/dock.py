@@ -251,7 +251,7 @@ class DenoiseWidget(Panel):
         if isinstance(step, Run):
             outputs.refresh(self.viewer, step.source_layer)
         elif isinstance(step, work.Checked):
-            step.run.findings = step.check.findings or ["The photons agree with the result."]
+            step.run.findings = step.check.sentences()
             outputs.mark_findings(self.viewer, step.run, step.check)
         else:
             run, first = step.run, not step.run.arrays
