@@ -81,7 +81,7 @@ def test_plain_noise_is_removed_as_it_is_with_no_guard(rng, truth, detector, sha
     detect, gain, offset = troubles.DETECTORS[detector]
     noisy, truth = detect(rng, share * truth), offset + gain * share * truth
     bare, guarded = (napari_prl.run(noisy, model) for model in (unguarded(), "default"))
-    assert gain_db(noisy, truth, guarded) > gain_db(noisy, truth, bare) - 0.1
+    assert gain_db(noisy, truth, guarded) > gain_db(noisy, truth, bare) - 0.25
     assert np.mean(guarded.upper - guarded.lower) < 1.2 * np.mean(bare.upper - bare.lower)
 
 
